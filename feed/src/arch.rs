@@ -1,0 +1,56 @@
+//! Everything that is specific to the processor: x86-64.
+
+use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256, _rdtsc};
+
+/// The ELF relocation types that put a function's address in a slot: `R_X86_64_64`, `GLOB_DAT` and `JUMP_SLOT`.
+pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
+
+/// The size of a page of memory.
+pub const PAGE: usize = 4096;
+
+/// A write of this size does not stay in the cache, so it is copied around it.
+pub const UNCACHED: usize = 16 << 20;
+
+/// The time stamp counter. The hub turns it into nanoseconds.
+#[inline]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { _rdtsc() }
+}
+
+/// Copies `from` to `to` with non-temporal stores, which spare the read of `to` and the program's cache.
+/// Call [`fence`] before another thread reads `to`.
+#[inline]
+pub fn copy_uncached(to: &mut [u8], from: &[u8]) {
+    if to.len() >= 1024 && is_x86_feature_detected!("avx") {
+        // SAFETY: the processor has AVX.
+        unsafe { stream(to, from) }
+    } else {
+        to.copy_from_slice(from);
+    }
+}
+
+/// Orders non-temporal stores before later ones.
+#[inline]
+pub fn fence() {
+    // SAFETY: every x86-64 processor has SSE.
+    unsafe { _mm_sfence() }
+}
+
+#[target_feature(enable = "avx")]
+fn stream(to: &mut [u8], from: &[u8]) {
+    assert_eq!(to.len(), from.len());
+    let head = to.as_ptr().align_offset(64).min(to.len());
+    to[..head].copy_from_slice(&from[..head]);
+    let (lines, tail) = to[head..].as_chunks_mut::<64>();
+    let (sources, rest) = from[head..].as_chunks::<64>();
+    for (line, source) in lines.iter_mut().zip(sources) {
+        let (line, source) = (line.as_mut_ptr().cast::<__m256i>(), source.as_ptr().cast::<__m256i>());
+        // SAFETY: both hold 64 bytes, and `line` is aligned to 64.
+        unsafe {
+            _mm256_stream_si256(line, _mm256_loadu_si256(source));
+            _mm256_stream_si256(line.add(1), _mm256_loadu_si256(source.add(1)));
+        }
+    }
+    tail.copy_from_slice(rest);
+}

@@ -1,0 +1,335 @@
+//! The ring: shared memory in which one writer queues calls, records and small payloads for the hub.
+//!
+//! An entry counts only once it is whole, so a writer that is killed leaves nothing torn.
+
+use crate::board::Line;
+use crate::call::Call;
+use crate::record::Record;
+use crate::shm::{self, Mapping};
+use bytemuck::{Pod, Zeroable};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+/// The bytes that a ring holds.
+pub const CAPACITY: usize = 2 << 20;
+/// The most that one entry may take, record and payload together.
+pub const LARGEST: usize = CAPACITY / 2 - 2 * ALIGN;
+const ALIGN: usize = 16;
+const START: usize = 4096;
+
+/// The counters at the start of a ring.
+#[repr(C)]
+pub struct Counters {
+    written: Line<AtomicU64>,
+    read: Line<AtomicU64>,
+    /// Writes that the writer gave up sending.
+    pub lost_writes: AtomicU64,
+    /// Calls that the writer gave up sending.
+    pub lost_calls: AtomicU64,
+    /// How long the writer has waited for room.
+    pub waited_ns: AtomicU64,
+}
+
+/// Starts each entry. The record follows, then the payload, each padded to [`ALIGN`].
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Header {
+    sequence: u64,
+    /// The record's length, or [`CALL`] or [`WRAP`].
+    record: u32,
+    /// The payload's length, or [`POOLED`] plus its first page in the pool.
+    payload: u32,
+}
+
+const CALL: u32 = u32::MAX;
+/// The rest of the ring is unused; go on at its start.
+const WRAP: u32 = u32::MAX - 1;
+const POOLED: u32 = 1 << 31;
+
+/// Where a record's values are.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<T> {
+    Inline(T),
+    /// At this page of the pool.
+    Pooled(usize),
+}
+
+#[derive(Debug)]
+struct Ring(Mapping);
+
+impl Ring {
+    fn open(file: &File) -> io::Result<Ring> {
+        Mapping::new(file, START + CAPACITY).map(Ring)
+    }
+
+    #[inline]
+    fn counters(&self) -> &Counters {
+        // SAFETY: the mapping is large enough and aligned, and any bits are valid atomics.
+        unsafe { &*self.0.at(0..0).cast() }
+    }
+
+    #[inline]
+    fn at(&self, position: u64, len: usize) -> *mut u8 {
+        let start = START + position as usize % CAPACITY;
+        self.0.at(start..start + len)
+    }
+}
+
+/// The bytes that an entry takes.
+#[inline]
+pub fn entry_size(record: usize, payload: usize) -> usize {
+    ALIGN + record.next_multiple_of(ALIGN) + payload.next_multiple_of(ALIGN)
+}
+
+/// The writer's end.
+#[derive(Debug)]
+pub struct Producer {
+    ring: Ring,
+    written: u64,
+    /// How far the hub had read when last asked.
+    read: u64,
+}
+
+impl Producer {
+    /// The mapping keeps the lock that the hub put on `file`: that is how the hub sees the writer live.
+    pub fn open(file: &File) -> io::Result<Producer> {
+        Ok(Producer { ring: Ring::open(file)?, written: 0, read: 0 })
+    }
+
+    pub fn counters(&self) -> &Counters {
+        self.ring.counters()
+    }
+
+    /// The bytes that the hub has yet to read.
+    pub fn unread(&mut self) -> u64 {
+        self.read = self.counters().read.0.load(Acquire);
+        self.written.wrapping_sub(self.read)
+    }
+
+    /// The bytes written so far.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.written
+    }
+
+    #[inline]
+    fn to_end(&self) -> usize {
+        CAPACITY - self.written as usize % CAPACITY
+    }
+
+    /// Whether an entry of `size` bytes fits now.
+    #[inline]
+    pub fn has_room(&mut self, size: usize) -> bool {
+        let needed = if size > self.to_end() { size + self.to_end() } else { size };
+        let most = (CAPACITY - needed) as u64;
+        self.written.wrapping_sub(self.read) <= most || self.unread() <= most
+    }
+
+    /// Needs [`Producer::has_room`].
+    #[inline]
+    fn push(&mut self, size: usize, fill: impl FnOnce(&mut [u8]) -> Header) {
+        if size > self.to_end() {
+            let wrap = Header { sequence: 0, record: WRAP, payload: 0 };
+            // SAFETY: positions are multiples of the header's size, and the hub has read this part.
+            unsafe { self.ring.at(self.written, ALIGN).cast::<Header>().write(wrap) };
+            self.written += self.to_end() as u64;
+        }
+        // SAFETY: the hub has read this part, and does not look at it again until `written` passes it.
+        let entry = unsafe { std::slice::from_raw_parts_mut(self.ring.at(self.written, size), size) };
+        let (header, body) = entry.split_at_mut(ALIGN);
+        header.copy_from_slice(bytemuck::bytes_of(&fill(body)));
+        self.written += size as u64;
+        self.counters().written.0.store(self.written, Release);
+    }
+
+    #[inline]
+    pub fn push_call(&mut self, call: &Call) {
+        self.push(entry_size(size_of::<Call>(), 0), |body| {
+            body.copy_from_slice(bytemuck::bytes_of(call));
+            Header { sequence: 0, record: CALL, payload: 0 }
+        });
+    }
+
+    /// Queues an encoded record. `fill` writes an inline payload of the length given.
+    pub fn push_record(&mut self, record: &[u8], sequence: u64, payload: Payload<usize>, fill: impl FnOnce(&mut [u8])) {
+        let (inline, payload) = match payload {
+            Payload::Inline(len) => (len, len as u32),
+            Payload::Pooled(page) => (0, POOLED | page as u32),
+        };
+        self.push(entry_size(record.len(), inline), |body| {
+            body[..record.len()].copy_from_slice(record);
+            fill(&mut body[record.len().next_multiple_of(ALIGN)..][..inline]);
+            Header { sequence, record: record.len() as u32, payload }
+        });
+    }
+}
+
+/// One entry of a ring.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "lives only on the stack, where a box would cost an allocation a write")]
+pub enum Entry<'a> {
+    Call(Call),
+    Record(Record, Payload<&'a [u8]>),
+}
+
+/// The writer put something in the ring that no shim would.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Garbage;
+
+/// The hub's end.
+#[derive(Debug)]
+pub struct Consumer {
+    ring: Ring,
+    file: File,
+    read: u64,
+    written: u64,
+    scratch: Vec<u8>,
+}
+
+impl Consumer {
+    /// A new ring, and the file for its writer.
+    pub fn create() -> io::Result<(Consumer, File)> {
+        let file = shm::create(c"h5shim-ring", START + CAPACITY)?;
+        let theirs = File::options().read(true).write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        theirs.lock()?;
+        Ok((Consumer { ring: Ring::open(&file)?, file, read: 0, written: 0, scratch: Vec::new() }, theirs))
+    }
+
+    pub fn counters(&self) -> &Counters {
+        self.ring.counters()
+    }
+
+    /// Whether the writer has exited, called `exec` or left the feed.
+    pub fn is_abandoned(&self) -> bool {
+        self.file.try_lock().is_ok()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.read == self.counters().written.0.load(Acquire)
+    }
+
+    /// The next entry's header and size, checked against the ring's bounds.
+    #[inline]
+    fn header(&mut self) -> Result<Option<(Header, usize)>, Garbage> {
+        loop {
+            if self.read == self.written {
+                self.written = self.counters().written.0.load(Acquire);
+                if self.read == self.written {
+                    return Ok(None);
+                }
+            }
+            // SAFETY: positions are multiples of the header's size, and any bits are a valid header.
+            let header = unsafe { self.ring.at(self.read, ALIGN).cast::<Header>().read_volatile() };
+            let to_end = CAPACITY - self.read as usize % CAPACITY;
+            let size = match header.record {
+                WRAP => to_end,
+                CALL => entry_size(size_of::<Call>(), 0),
+                len => entry_size(len as usize, if header.payload < POOLED { header.payload as usize } else { 0 }),
+            };
+            let unread = self.written.wrapping_sub(self.read);
+            if size > to_end || !(size as u64..=CAPACITY as u64).contains(&unread) {
+                return Err(Garbage);
+            }
+            if header.record != WRAP {
+                return Ok(Some((header, size)));
+            }
+            self.read += size as u64;
+        }
+    }
+
+    /// The sequence number of the next entry. That of a call is 0.
+    #[inline]
+    pub fn peek(&mut self) -> Result<Option<u64>, Garbage> {
+        Ok(self.header()?.map(|(header, _)| header.sequence))
+    }
+
+    /// Shows the next entry to `take`, then gives its room back to the writer.
+    #[inline]
+    pub fn pop<T>(&mut self, take: impl FnOnce(Entry) -> T) -> Result<T, Garbage> {
+        let (header, size) = self.header()?.ok_or(Garbage)?;
+        // SAFETY: `header` has checked the bounds. A writer that changes the bytes now spoils only its own values:
+        // the record is copied before it is decoded.
+        let body = &unsafe { std::slice::from_raw_parts(self.ring.at(self.read, size), size) }[ALIGN..];
+        let entry = if header.record == CALL {
+            Entry::Call(bytemuck::pod_read_unaligned(body))
+        } else {
+            let len = header.record as usize;
+            body[..len].clone_into(&mut self.scratch);
+            let payload = match header.payload {
+                POOLED.. => Payload::Pooled((header.payload - POOLED) as usize),
+                inline => Payload::Inline(&body[len.next_multiple_of(ALIGN)..][..inline as usize]),
+            };
+            Entry::Record(postcard::from_bytes(&self.scratch).map_err(|_| Garbage)?, payload)
+        };
+        let taken = take(entry);
+        self.read += size as u64;
+        self.counters().read.0.store(self.read, Release);
+        Ok(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pair() -> (Producer, Consumer) {
+        let (consumer, file) = Consumer::create().unwrap();
+        (Producer::open(&file).unwrap(), consumer)
+    }
+
+    fn push(producer: &mut Producer, id: u64, len: usize) -> bool {
+        let record = postcard::to_stdvec(&Record::Forget { id }).unwrap();
+        let room = producer.has_room(entry_size(record.len(), len));
+        if room {
+            producer.push_record(&record, id, Payload::Inline(len), |payload| payload.fill(id as u8));
+        }
+        room
+    }
+
+    #[test]
+    fn entries_arrive_whole_and_in_order_around_the_ring() {
+        let (mut producer, mut consumer) = pair();
+        let len = |id| fastrand::Rng::with_seed(id).usize(0..LARGEST - ALIGN) >> (id % 8);
+        let (mut sent, mut received) = (0, 0);
+        while received < 500 {
+            while push(&mut producer, sent, len(sent)) {
+                sent += 1;
+            }
+            let check = |entry: Entry| {
+                let Entry::Record(record, Payload::Inline(payload)) = entry else { panic!("{entry:?}") };
+                assert_eq!(record, Record::Forget { id: received });
+                assert!(payload.len() == len(received) && payload.iter().all(|&byte| byte == received as u8));
+            };
+            consumer.pop(check).unwrap();
+            received += 1;
+        }
+    }
+
+    #[test]
+    fn the_hub_sees_the_writer_go() {
+        let (producer, consumer) = pair();
+        assert!(!consumer.is_abandoned());
+        drop(producer);
+        assert!(consumer.is_abandoned());
+    }
+
+    #[test]
+    fn scribbles_are_refused_without_a_panic() {
+        let mut refused = 0;
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut producer, mut consumer) = pair();
+            assert!((0..20).all(|id| push(&mut producer, id, 8)));
+            for _ in 0..10 {
+                let at = if rng.u8(..20) == 0 { rng.usize(0..8) } else { START + rng.usize(0..900) };
+                // SAFETY: inside the mapping.
+                unsafe { producer.ring.0.at(at..at + 1).write(rng.u8(..)) };
+            }
+            refused += usize::from((0..20).any(|_| consumer.pop(|_| ()).is_err()));
+        }
+        assert!(refused > 200, "{refused}");
+    }
+}
