@@ -1,6 +1,17 @@
 //! Sinks: what `--sink` can name, and the interface that they share.
 
+mod chores;
+mod folder;
+mod gather;
+mod movie;
+mod options;
+mod picture;
+mod png;
 mod stats;
+mod vtk;
+mod zarr;
+
+pub use options::SinkOptions;
 
 use crate::event::{Event, Wants};
 use crate::output::Outputs;
@@ -24,10 +35,6 @@ pub trait Sink: Send {
     fn finish(&mut self, progress: &dyn Fn()) -> Result<()>;
 }
 
-/// The options that shape what sinks write.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct SinkOptions {}
-
 /// What a sink is made from.
 pub struct Setup<'a> {
     /// What follows the colon in `--sink`.
@@ -38,7 +45,8 @@ pub struct Setup<'a> {
 
 type Open = fn(&Setup) -> Result<Box<dyn Sink>>;
 
-const KINDS: &[(&str, Open)] = &[("stats", stats::open)];
+const KINDS: &[(&str, Open)] =
+    &[("stats", stats::open), ("png", png::open), ("movie", movie::open), ("vtk", vtk::open), ("zarr", zarr::open)];
 
 /// A value of `--sink`: `KIND:TARGET`.
 #[derive(Clone, Debug)]
