@@ -5,10 +5,10 @@ use bytemuck::Pod;
 use std::io::{self, Write};
 
 /// A slab of about this many bytes is still in the cache when it is written.
-const SLAB: usize = 512 << 10;
+const SLAB: usize = 256 << 10;
 /// The bytes of a cache line, all of which should be used once it has been fetched.
 const LINE: usize = 64;
-/// When axes are swapped, this many lines are read side by side. More would push each other out of the cache.
+/// When axes are swapped, cells are turned in squares of this side, so that whole lines are read and written.
 const TILE: usize = 16;
 
 /// One axis of the output: `count` cells that lie `step` apart in the frame.
@@ -83,17 +83,6 @@ impl Route {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let values: &[T] = bytemuck::cast_slice(data);
-        let row = |row: &mut [U], start: usize, step: isize| {
-            if step == 1 {
-                let cells = (start..).zip(&values[start..][..row.len()]);
-                row.iter_mut().zip(cells).for_each(|(to, (at, &value))| *to = convert(at, value));
-            } else {
-                let mut at = start;
-                for to in row {
-                    (*to, at) = (convert(at, values[at]), at.wrapping_add_signed(step));
-                }
-            }
-        };
         if self.cells() == 0 {
             return Ok(());
         }
@@ -105,7 +94,7 @@ impl Route {
         for first in (0..outer.count).step_by(thickness) {
             walks[0].count = thickness.min(outer.count - first);
             let slab = &mut slab[..walks[0].count * plane];
-            fill(slab, self.start.wrapping_add_signed(first as isize * outer.step), &walks, row);
+            fill(slab, values, self.start.wrapping_add_signed(first as isize * outer.step), &walks, &convert);
             out.write_all(bytemuck::cast_slice(slab))?;
         }
         Ok(())
@@ -113,7 +102,7 @@ impl Route {
 }
 
 /// Fills a slab, a row or a piece of one at a time, in the order that reads the frame best.
-fn fill<U>(slab: &mut [U], start: usize, walks: &[Walk], row: impl Fn(&mut [U], usize, isize)) {
+fn fill<T: Pod, U: Pod>(slab: &mut [U], values: &[T], start: usize, walks: &[Walk], convert: &impl Fn(usize, T) -> U) {
     let Some((last, outer)) = walks.split_last() else { return };
     // Each loop has its walk, and its step in the slab.
     let apart = |axis: usize| walks[axis + 1..].iter().map(|walk| walk.count).product::<usize>();
@@ -129,10 +118,34 @@ fn fill<U>(slab: &mut [U], start: usize, walks: &[Walk], row: impl Fn(&mut [U], 
         }
         for first in (0..last.count).step_by(tile) {
             let (from, len) = (from + first as isize * last.step, tile.min(last.count - first));
-            for index in 0..inner.count {
-                let piece = &mut slab[to + first + index * inner_apart..][..len];
-                row(piece, (from + index as isize * inner.step) as usize, last.step);
+            let tiled = if inner.step == 1 && len == TILE { inner.count / TILE * TILE } else { 0 };
+            for index in (0..tiled).step_by(TILE) {
+                let mut tile = [[U::zeroed(); TILE]; TILE];
+                for (line, cells) in tile.iter_mut().enumerate() {
+                    row(cells, values, (from + line as isize * last.step) as usize + index, 1, convert);
+                }
+                for column in 0..TILE {
+                    let piece = &mut slab[to + first + (index + column) * inner_apart..][..TILE];
+                    piece.iter_mut().zip(&tile).for_each(|(to, cells)| *to = cells[column]);
+                }
             }
+            for index in tiled..inner.count {
+                let piece = &mut slab[to + first + index * inner_apart..][..len];
+                row(piece, values, (from + index as isize * inner.step) as usize, last.step, convert);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn row<T: Pod, U>(row: &mut [U], values: &[T], start: usize, step: isize, convert: &impl Fn(usize, T) -> U) {
+    if step == 1 {
+        let cells = values[start..][..row.len()].iter().enumerate();
+        row.iter_mut().zip(cells).for_each(|(to, (at, &value))| *to = convert(start + at, value));
+    } else {
+        let mut at = start;
+        for to in row {
+            (*to, at) = (convert(at, values[at]), at.wrapping_add_signed(step));
         }
     }
 }

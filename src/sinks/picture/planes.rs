@@ -1,7 +1,7 @@
 //! Chooses the planes of a frame to show, and lays their axes out in pixels.
 
 use super::text::shortened;
-use super::ticks::number;
+use super::ticks::{digits, number};
 use crate::frame::{Axis, Frame, Span};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
@@ -173,8 +173,11 @@ impl Track {
 
     /// Says where a cut at this cell of the file lies.
     pub fn cut_at(&self, cell: u64) -> String {
+        let ((low, high), at) = (self.edges(), self.axis.position(cell));
+        // A middle that should be zero is often off by a rounding error.
+        let at = if at.abs() < (high - low) * 1e-12 { 0.0 } else { at };
         match self.is_placed() {
-            true => format!("{}[{cell}] = {}", self.name, number(self.axis.position(cell), 4)),
+            true => format!("{}[{cell}] = {}", self.name, number(at, digits(low, high) + 1)),
             false => format!("{} at {cell}", self.name),
         }
     }

@@ -27,10 +27,9 @@ fn joined<T: std::fmt::Debug>(values: impl IntoIterator<Item = T>) -> String {
 /// The type that is written. It is a float wherever a cell may have to be NaN or be unpacked, and VTK has no half.
 fn written_type(frame: &Frame) -> DType {
     let packing = &frame.meta.packing;
-    let is_packed = (packing.scale, packing.offset) != (1.0, 0.0);
     match frame.dtype {
         dtype if dtype.is_complex() => dtype,
-        _ if is_packed => DType::F64,
+        _ if is_packed(frame) => DType::F64,
         DType::F16 => DType::F32,
         dtype if dtype.is_float() || (frame.written.is_none() && packing.fill_as(dtype).is_none()) => dtype,
         dtype if dtype.size() <= 2 => DType::F32,
@@ -120,8 +119,11 @@ pub fn write(frame: &Frame, grid: &Grid, out: &mut dyn Write) -> io::Result<()> 
     head.push(b'_');
     head.extend((bytes as u64).to_ne_bytes());
     out.write_all(&head)?;
+    let is_as_stored = dtype == frame.dtype && frame.written.is_none() && !is_packed(frame);
     match dtype {
-        _ if dtype == frame.dtype && is_plain(frame) => grid.route.copy(frame, out),
+        _ if is_as_stored && frame.stats.masked == 0 => grid.route.copy(frame, out),
+        DType::F32 if is_as_stored => masked::<f32>(frame, grid, out),
+        DType::F64 if is_as_stored => masked::<f64>(frame, grid, out),
         DType::C64 => physical::<num_complex::Complex32, num_complex::Complex32>(frame, grid, out),
         DType::C128 => physical::<num_complex::Complex64, num_complex::Complex64>(frame, grid, out),
         DType::F32 => with_type!(frame.dtype, T => physical::<T, f32>(frame, grid, out)),
@@ -130,10 +132,15 @@ pub fn write(frame: &Frame, grid: &Grid, out: &mut dyn Write) -> io::Result<()> 
     out.write_all(b"\n</AppendedData>\n</VTKFile>\n")
 }
 
-/// Whether every cell holds its physical value.
-fn is_plain(frame: &Frame) -> bool {
-    let packing = &frame.meta.packing;
-    frame.written.is_none() && frame.stats.masked == 0 && (packing.scale, packing.offset) == (1.0, 0.0)
+fn is_packed(frame: &Frame) -> bool {
+    (frame.meta.packing.scale, frame.meta.packing.offset) != (1.0, 0.0)
+}
+
+/// Writes floats as they are, but with NaN for the fill value.
+fn masked<T: Scalar>(frame: &Frame, grid: &Grid, out: &mut dyn Write) -> io::Result<()> {
+    let nan = T::narrow(Wide::Real(f64::NAN));
+    let fill = frame.meta.packing.fill_as(frame.dtype).map_or(nan, T::narrow);
+    grid.route.convert(&frame.data, move |_, stored: T| if stored == fill { nan } else { stored }, out)
 }
 
 /// Writes unpacked values, with NaN for masked and missing cells.
