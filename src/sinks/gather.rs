@@ -79,7 +79,7 @@ impl Route {
     pub fn convert<T: Pod, U: Pod>(
         &self,
         data: &[u8],
-        convert: impl Fn(usize, T) -> U,
+        convert: impl Fn(usize, T) -> U + Copy,
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let values: &[T] = bytemuck::cast_slice(data);
@@ -94,7 +94,7 @@ impl Route {
         for first in (0..outer.count).step_by(thickness) {
             walks[0].count = thickness.min(outer.count - first);
             let slab = &mut slab[..walks[0].count * plane];
-            fill(slab, values, self.start.wrapping_add_signed(first as isize * outer.step), &walks, &convert);
+            fill(slab, values, self.start.wrapping_add_signed(first as isize * outer.step), &walks, convert);
             out.write_all(bytemuck::cast_slice(slab))?;
         }
         Ok(())
@@ -102,7 +102,13 @@ impl Route {
 }
 
 /// Fills a slab, a row or a piece of one at a time, in the order that reads the frame best.
-fn fill<T: Pod, U: Pod>(slab: &mut [U], values: &[T], start: usize, walks: &[Walk], convert: &impl Fn(usize, T) -> U) {
+fn fill<T: Pod, U: Pod>(
+    slab: &mut [U],
+    values: &[T],
+    start: usize,
+    walks: &[Walk],
+    convert: impl Fn(usize, T) -> U + Copy,
+) {
     let Some((last, outer)) = walks.split_last() else { return };
     // Each loop has its walk, and its step in the slab.
     let apart = |axis: usize| walks[axis + 1..].iter().map(|walk| walk.count).product::<usize>();
@@ -138,7 +144,7 @@ fn fill<T: Pod, U: Pod>(slab: &mut [U], values: &[T], start: usize, walks: &[Wal
 }
 
 #[inline(always)]
-fn row<T: Pod, U>(row: &mut [U], values: &[T], start: usize, step: isize, convert: &impl Fn(usize, T) -> U) {
+fn row<T: Pod, U>(row: &mut [U], values: &[T], start: usize, step: isize, convert: impl Fn(usize, T) -> U + Copy) {
     if step == 1 {
         let cells = values[start..][..row.len()].iter().enumerate();
         row.iter_mut().zip(cells).for_each(|(to, (at, &value))| *to = convert(start + at, value));

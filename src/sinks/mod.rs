@@ -8,6 +8,8 @@ mod options;
 mod picture;
 mod png;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod vtk;
 mod zarr;
 

@@ -200,10 +200,11 @@ impl Series {
         })
     }
 
-    /// Whether a frame of this series' layout would take a fair number of chunks.
+    /// Whether a frame of this series' layout suits the size of its chunks.
     pub fn has_room_for(&self, frame: &Frame) -> bool {
         let (length, bytes) = (self.length(frame), frame.data.len() as u64);
-        length.div_ceil(self.thickness) <= LIST_CHUNKS.max(4 * bytes / CHUNK_BYTES)
+        let is_mostly_padding = length > 0 && self.thickness > LIST_CHUNKS * length.max(LIST_CHUNK);
+        !is_mostly_padding && length.div_ceil(self.thickness) <= LIST_CHUNKS.max(4 * bytes / CHUNK_BYTES)
     }
 
     fn length(&self, frame: &Frame) -> u64 {
