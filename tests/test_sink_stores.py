@@ -15,7 +15,7 @@ from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 
 STORES = ["--sink", "vtk:vtk", "--sink", "zarr:zarr"]
 PICTURES = ["--sink", "png:png", "--sink", "movie:movie"]
-TYPES = "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16 ?".split()
+TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16", "?"]
 
 
 def run(folder, source, *options, **settings):
@@ -56,7 +56,9 @@ def test_meep_with_named_axes(tmp_path):
     assert stored.dims == ("step", "x", "y", "z")
     np.testing.assert_array_equal(stored, ez)
     np.testing.assert_array_equal(stored.y, np.arange(24) * 0.25)
-    assert {"eps", "ez", "hx", "hy", "hz"} == set(xr.open_datatree(tmp_path / "zarr", engine="zarr", consolidated=False))
+    assert {"eps", "ez", "hx", "hy", "hz"} == set(
+        xr.open_datatree(tmp_path / "zarr", engine="zarr", consolidated=False)
+    )
 
 
 OCEAN = """
@@ -164,7 +166,9 @@ with h5py.File("a.h5", "w") as file:
     done = run(tmp_path, source, *PICTURES)
     stored = group(tmp_path, "list")
     assert list(stored.length.values) == [3, 700, 1, 5]
-    np.testing.assert_array_equal(stored.list, np.where(np.arange(700) < stored.length.values[:, None], range(700), np.nan))
+    np.testing.assert_array_equal(
+        stored.list, np.where(np.arange(700) < stored.length.values[:, None], range(700), np.nan)
+    )
     assert "cube has changed in shape, type or grid" in done.stderr
     for name, steps in [("cube", [0, 3]), ("cube-2", [1]), ("cube-3", [2])]:
         cube = group(tmp_path, name)[name]
@@ -175,7 +179,11 @@ with h5py.File("a.h5", "w") as file:
 
 def test_names_neither_escape_nor_collide(tmp_path):
     names = ["..a", "a/b", "a_b", "A_B", "a b", "zarr.json", "a_b.pvd", "step", "<&\"'>", "$(x)\n", "温度", "y" * 400]
-    run(tmp_path, f"f = h5py.File('a.h5', 'w')\nfor n, name in enumerate({names}): f[name] = np.full((2, 2), n)", *PICTURES)
+    run(
+        tmp_path,
+        f"f = h5py.File('a.h5', 'w')\nfor n, name in enumerate({names}): f[name] = np.full((2, 2), n)",
+        *PICTURES,
+    )
     assert {path.name for path in tmp_path.iterdir()} == {"a.h5", "png", "movie", "vtk", "zarr"}
     folders = [path.name for path in (tmp_path / "png").iterdir()]
     assert len({folder.lower() for folder in folders}) == len(names) == len(list((tmp_path / "movie").iterdir()))

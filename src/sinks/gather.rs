@@ -61,12 +61,20 @@ impl Route {
         if walks.is_empty() { vec![Walk { count: 1, step: 1 }] } else { walks }
     }
 
-    /// Writes the cells as they are: straight from the frame, where the route allows.
-    pub fn copy(&self, frame: &Frame, out: &mut dyn Write) -> io::Result<()> {
+    /// The cells, if they lie side by side in the frame.
+    pub fn in_one_piece<'a>(&self, frame: &'a Frame) -> Option<&'a [u8]> {
         let size = frame.dtype.size();
-        match (&self.merged()[..], size) {
-            _ if self.cells() == 0 => Ok(()),
-            ([Walk { count, step: 1 }], _) => out.write_all(&frame.data[self.start * size..][..count * size]),
+        match self.merged()[..] {
+            _ if self.cells() == 0 => Some(&[]),
+            [Walk { count, step: 1 }] => Some(&frame.data[self.start * size..][..count * size]),
+            _ => None,
+        }
+    }
+
+    /// Writes the cells as they are.
+    pub fn copy(&self, frame: &Frame, out: &mut dyn Write) -> io::Result<()> {
+        match (self.in_one_piece(frame), frame.dtype.size()) {
+            (Some(cells), _) => out.write_all(cells),
             (_, 1) => self.convert(&frame.data, |_, cell: u8| cell, out),
             (_, 2) => self.convert(&frame.data, |_, cell: u16| cell, out),
             (_, 4) => self.convert(&frame.data, |_, cell: u32| cell, out),
@@ -146,8 +154,10 @@ fn fill<T: Pod, U: Pod>(
 #[inline(always)]
 fn row<T: Pod, U>(row: &mut [U], values: &[T], start: usize, step: isize, convert: impl Fn(usize, T) -> U + Copy) {
     if step == 1 {
-        let cells = values[start..][..row.len()].iter().enumerate();
-        row.iter_mut().zip(cells).for_each(|(to, (at, &value))| *to = convert(start + at, value));
+        let values = &values[start..][..row.len()];
+        for at in 0..row.len() {
+            row[at] = convert(start + at, values[at]);
+        }
     } else {
         let mut at = start;
         for to in row {
