@@ -25,14 +25,33 @@ fn number(variable: &str) -> Option<u32> {
     env::var(variable).ok()?.parse().ok()
 }
 
+/// Slurm gives a list with a number for each machine, such as `4(x2),3`.
+fn local(variable: &str) -> Option<u32> {
+    let (list, mut node) =
+        (env::var(variable).ok()?, number("SLURM_NODEID").filter(|_| variable.starts_with("SLURM")).unwrap_or(0));
+    for item in list.split(',') {
+        let (ranks, times) = item.trim_end_matches(')').split_once("(x").unwrap_or((item, "1"));
+        match node.checked_sub(times.parse().ok()?) {
+            Some(later) => node = later,
+            None => return ranks.parse().ok(),
+        }
+    }
+    None
+}
+
 impl Rank {
     /// This process's rank, if a launcher started it.
     pub fn here() -> Option<Rank> {
         LAUNCHERS.iter().find_map(|&[variable, size, local_size]| {
-            let rank = Rank { rank: number(variable)?, size: number(size), local_size: number(local_size), variable };
+            let rank = Rank { rank: number(variable)?, size: number(size), local_size: local(local_size), variable };
             // A batch script has SLURM_PROCID too, but is no step of `srun`.
             (variable != "SLURM_PROCID" || rank.size.is_some()).then_some(rank)
         })
+    }
+
+    /// Whether some ranks may run on other machines.
+    pub fn is_spread(&self) -> bool {
+        self.size.is_none() || self.size != self.local_size
     }
 
     /// A name that all ranks of the job on this machine share: that of the nearest ancestor without a rank.

@@ -5,6 +5,7 @@
 pub mod arch;
 pub mod board;
 pub mod call;
+pub mod config;
 pub mod dtype;
 pub mod filter;
 pub mod identity;
@@ -36,4 +37,10 @@ pub fn printable(text: &str) -> String {
         if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
+}
+
+/// How many seeds each fuzz test tries: `H5SHIM_FUZZ_ROUNDS`, or a quick few thousand.
+#[doc(hidden)]
+pub fn fuzz_rounds() -> u64 {
+    std::env::var("H5SHIM_FUZZ_ROUNDS").ok().and_then(|rounds| rounds.parse().ok()).unwrap_or(3000)
 }

@@ -130,6 +130,8 @@ pub struct Block {
     pub selection: Selection,
     /// This is the write's first piece.
     pub first: bool,
+    /// This is its last.
+    pub last: bool,
     pub caveats: Caveats,
 }
 
@@ -142,6 +144,20 @@ pub struct Caveats {
     pub rounded: bool,
     /// The values did not go to the file.
     pub diverted: bool,
+    /// Of a frame too large to keep: cells were written twice, and its statistics count both values.
+    pub overlapped: bool,
+}
+
+impl Caveats {
+    /// Those of both.
+    pub fn and(self, other: Caveats) -> Caveats {
+        Caveats {
+            untransformed: self.untransformed | other.untransformed,
+            rounded: self.rounded | other.rounded,
+            diverted: self.diverted | other.diverted,
+            overlapped: self.overlapped | other.overlapped,
+        }
+    }
 }
 
 /// The value of an attribute. A scalar is a list of one.

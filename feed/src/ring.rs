@@ -25,6 +25,8 @@ const START: usize = 4096;
 pub struct Counters {
     written: Line<AtomicU64>,
     read: Line<AtomicU64>,
+    /// Runs ahead of `read` by the entry that the hub is working on.
+    taken: Line<AtomicU64>,
     /// Writes that the writer gave up sending.
     pub lost_writes: AtomicU64,
     /// Calls that the writer gave up sending.
@@ -107,6 +109,11 @@ impl Producer {
     pub fn unread(&mut self) -> u64 {
         self.read = self.counters().read.0.load(Acquire);
         self.written.wrapping_sub(self.read)
+    }
+
+    /// Whether the hub has taken every entry.
+    pub fn is_taken(&self) -> bool {
+        self.counters().taken.0.load(Acquire) == self.written
     }
 
     /// The bytes written so far.
@@ -207,8 +214,23 @@ impl Consumer {
         self.file.try_lock().is_ok()
     }
 
+    /// The bytes read so far.
+    pub fn position(&self) -> u64 {
+        self.read
+    }
+
+    /// The bytes that the writer says it has written.
+    pub fn written(&self) -> u64 {
+        self.counters().written.0.load(Acquire)
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.read == self.counters().written.0.load(Acquire)
+        self.read == self.written()
+    }
+
+    /// Gives the writer back all its room, unread. The ring cannot be read after that.
+    pub fn discard(&mut self) {
+        self.counters().read.0.store(self.written(), Release);
     }
 
     /// The next entry's header and size, checked against the ring's bounds.
@@ -262,7 +284,9 @@ impl Consumer {
                 POOLED.. => Payload::Pooled((header.payload - POOLED) as usize),
                 inline => Payload::Inline(&body[len.next_multiple_of(ALIGN)..][..inline as usize]),
             };
-            Entry::Record(postcard::from_bytes(&self.scratch).map_err(|_| Garbage)?, payload)
+            let record = postcard::from_bytes(&self.scratch).map_err(|_| Garbage)?;
+            self.counters().taken.0.store(self.read + size as u64, Release);
+            Entry::Record(record, payload)
         };
         let taken = take(entry);
         self.read += size as u64;

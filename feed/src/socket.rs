@@ -28,7 +28,8 @@ pub fn greeting(role: Role) -> [u8; 4] {
     [b'h', b'5', PROTOCOL, role as u8]
 }
 
-fn user() -> u32 {
+/// The effective user.
+pub fn user() -> u32 {
     // SAFETY: the call cannot fail.
     unsafe { libc::geteuid() }
 }

@@ -92,13 +92,19 @@ impl Writer {
         self.pool.as_ref().map_or(0, |pool| pool.capacity() / 2)
     }
 
+    /// Whether the hub has been left behind, and has done nothing since.
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.stalled_at.is_some_and(|progress| progress == self.board.progress.0.load(Relaxed))
+    }
+
     /// Tries `attempt` until it gives something, for as long as the hub makes progress.
     #[inline]
     fn wait_for<T>(&mut self, mut attempt: impl FnMut(&mut Writer) -> Option<T>) -> Result<T, Unsent> {
         if !self.board.is_open() {
             return Err(Unsent::Gone);
         }
-        if self.stalled_at.is_some_and(|progress| progress == self.board.progress.0.load(Relaxed)) {
+        if self.is_stalled() {
             return Err(Unsent::Stalled);
         }
         self.stalled_at = None;
@@ -151,9 +157,15 @@ impl Writer {
         })
     }
 
-    /// Waits until the hub has taken everything sent so far.
+    /// Waits until the hub has taken the record just sent.
     pub fn sync(&mut self) -> Result<(), Unsent> {
-        self.wait_for(|writer| (writer.ring.unread() == 0).then_some(()))
+        self.board.wake();
+        // A hub that is well answers sooner than the shortest sleep would end.
+        let began = Instant::now();
+        while !self.ring.is_taken() && began.elapsed() < Duration::from_micros(200) {
+            std::thread::yield_now();
+        }
+        self.wait_for(|writer| writer.ring.is_taken().then_some(()))
     }
 
     #[inline]
