@@ -1,0 +1,341 @@
+//! Dataspaces: what one selects, from the table where that is sure, and otherwise by asking HDF5.
+//!
+//! The table is a cache. It is filled from the arguments of the common calls, and any other change empties the entry.
+
+mod query;
+
+use crate::api::{Axes, Id, Library};
+use crate::hooks::{Context, Numbers, Word};
+use crate::tables::{TABLES, with_handle};
+use crate::{calls, guard, mode};
+use h5shim_feed::call::selection;
+use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, ravel};
+use h5shim_feed::{Dims, Region, Run};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// `H5S_SELECT_SET`.
+const SET: i32 = 0;
+
+type Regular = SmallVec<[Stripes; 4]>;
+
+/// An extent and the cells selected in it.
+#[derive(Clone, Debug)]
+pub struct Space {
+    pub extent: Dims,
+    pub cells: Cells,
+}
+
+#[derive(Clone, Debug)]
+pub enum Cells {
+    All,
+    Regular(Regular),
+    /// The runs in the order of the values, the box around them, and their kind of [`selection`].
+    Listed(Arc<Vec<Run>>, Box<Region>, u8),
+    None,
+}
+
+/// The runs of a [`Space`].
+#[derive(Clone)]
+pub enum SpaceRuns {
+    Regular(Runs),
+    Listed(Arc<Vec<Run>>, usize),
+}
+
+impl Iterator for SpaceRuns {
+    type Item = Run;
+
+    #[inline]
+    fn next(&mut self) -> Option<Run> {
+        match self {
+            SpaceRuns::Regular(runs) => runs.next(),
+            SpaceRuns::Listed(runs, at) => runs.get(std::mem::replace(at, *at + 1)).copied(),
+        }
+    }
+}
+
+fn reach(axis: &Stripes) -> u64 {
+    (axis.count - 1).saturating_mul(axis.stride).saturating_add(axis.block)
+}
+
+impl Space {
+    pub fn all(extent: Dims) -> Space {
+        Space { cells: if extent.contains(&0) { Cells::None } else { Cells::All }, extent }
+    }
+
+    pub fn of_box(extent: Dims, region: &Region) -> Space {
+        let axes = region.start.iter().zip(&region.count).map(|(&start, &block)| Stripes {
+            start,
+            stride: 1,
+            count: 1,
+            block,
+        });
+        Space { extent, cells: Cells::Regular(axes.collect()) }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u64 {
+        match &self.cells {
+            Cells::All => cells(&self.extent).unwrap_or(u64::MAX),
+            Cells::Regular(axes) => {
+                axes.iter().fold(1, |n, axis| n.saturating_mul(axis.count.saturating_mul(axis.block)))
+            }
+            Cells::Listed(runs, ..) => runs.iter().map(|run| run.len).sum(),
+            Cells::None => 0,
+        }
+    }
+
+    /// Its kind of [`selection`].
+    #[inline]
+    pub fn kind(&self) -> u8 {
+        match &self.cells {
+            Cells::All => selection::ALL,
+            Cells::Regular(axes) if axes.iter().all(|axis| axis.count == 1 || axis.stride == axis.block) => {
+                selection::BOX
+            }
+            Cells::Regular(_) => selection::STRIDED,
+            Cells::Listed(.., kind) => *kind,
+            Cells::None => selection::EMPTY,
+        }
+    }
+
+    pub fn is_box(&self) -> bool {
+        matches!(self.kind(), selection::ALL | selection::BOX)
+    }
+
+    /// The box around the selected cells.
+    pub fn bounds(&self) -> Region {
+        match &self.cells {
+            Cells::Regular(axes) => {
+                Region { start: axes.iter().map(|axis| axis.start).collect(), count: axes.iter().map(reach).collect() }
+            }
+            Cells::Listed(_, bounds, _) => (**bounds).clone(),
+            Cells::All | Cells::None => Region::whole(&self.extent),
+        }
+    }
+
+    /// The shape of the values, if they have one.
+    pub fn shape(&self) -> Option<Dims> {
+        match &self.cells {
+            Cells::All => Some(self.extent.clone()),
+            Cells::Regular(axes) => Some(axes.iter().map(|axis| axis.count * axis.block).collect()),
+            _ => None,
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        cells(&self.extent).is_some() && self.bounds().fits(&self.extent)
+    }
+
+    /// Needs [`Space::is_valid`].
+    pub fn runs(&self) -> SpaceRuns {
+        match &self.cells {
+            Cells::All => SpaceRuns::Regular(Region::whole(&self.extent).runs(&self.extent)),
+            Cells::Regular(axes) => SpaceRuns::Regular(Runs::new(&self.extent, axes.iter().copied())),
+            Cells::Listed(runs, ..) => SpaceRuns::Listed(runs.clone(), 0),
+            Cells::None => SpaceRuns::Listed(Arc::default(), 0),
+        }
+    }
+
+    /// The same selection in a dataset whose extent is another than this dataspace's. HDF5 goes by the coordinates
+    /// in a chunked dataset, and by the offsets in any other.
+    pub fn applied_to(self, extent: &Dims, is_chunked: bool) -> Space {
+        let same_rows = self.extent.len() == extent.len() && self.extent.iter().skip(1).eq(extent.iter().skip(1));
+        let by_coordinates = same_rows || (is_chunked && self.extent.len() == extent.len());
+        let cells = match &self.cells {
+            Cells::All if by_coordinates => return Space::of_box(extent.clone(), &self.bounds()),
+            Cells::Listed(runs, bounds, kind) if by_coordinates && !same_rows => {
+                let moved =
+                    |cell| Run { start: ravel(&h5shim_feed::region::unravel(cell, &self.extent), extent), len: 1 };
+                Cells::Listed(
+                    Arc::new(runs.iter().flat_map(|run| run.start..run.start + run.len).map(moved).collect()),
+                    bounds.clone(),
+                    *kind,
+                )
+            }
+            _ if by_coordinates => self.cells,
+            _ => Cells::Listed(Arc::new(self.runs().collect()), Box::new(Region::whole(extent)), selection::IRREGULAR),
+        };
+        Space { extent: extent.clone(), cells }
+    }
+}
+
+/// A dataspace in the table.
+pub struct Entry {
+    space: Space,
+    /// It surely has no offset. `H5Soffset_simple` sets one that outlives the selection and cannot be asked for.
+    is_unshifted: bool,
+}
+
+/// The `start`, `stride`, `count` and `block` of a call, as stripes.
+#[inline]
+fn stripes(rank: usize, [start, stride, count, block]: &[Numbers; 4]) -> Option<Regular> {
+    let (start, count, stride, block) = (start.get(rank)?, count.get(rank)?, stride.get(rank), block.get(rank));
+    let or_one = |numbers: Option<&[u64]>, axis: usize| numbers.map_or(1, |numbers| numbers[axis]);
+    Some(
+        (0..rank)
+            .map(|a| Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) })
+            .collect(),
+    )
+}
+
+impl Entry {
+    /// Returns whether the entry is still right.
+    #[inline]
+    pub fn select(&mut self, operator: i32, numbers: [Numbers; 4]) -> bool {
+        let Some(axes) = stripes(self.space.extent.len(), &numbers).filter(|_| operator == SET && self.is_unshifted)
+        else {
+            return false;
+        };
+        self.space.cells =
+            if axes.iter().any(|axis| axis.count == 0 || axis.block == 0) { Cells::None } else { Cells::Regular(axes) };
+        true
+    }
+
+    pub fn select_all(&mut self) -> bool {
+        self.space = Space::all(std::mem::take(&mut self.space.extent));
+        true
+    }
+}
+
+fn remember(library: &Library, id: Id, space: Space, is_unshifted: bool) {
+    if library.is_known() {
+        TABLES.lock().of(library).spaces.insert(id, Entry { space, is_unshifted });
+    }
+}
+
+pub fn forget(c: &Context, id: Id) {
+    let mut all = TABLES.lock();
+    all.of(c.library).spaces.remove(&id);
+    all.of(c.library).plists.remove(&id);
+}
+
+pub fn created(c: &Context, rank: i32, extent: Numbers) {
+    match extent.get(rank as usize) {
+        Some(extent) => remember(c.library, c.result, Space::all(extent.into()), true),
+        None => forget(c, c.result),
+    }
+}
+
+/// Makes a call that changes a dataspace. `follow` brings its entry up to date, or says that it cannot. A call that
+/// fails may have changed it too.
+#[inline]
+pub fn change(c: &mut Context, id: Id, follow: &dyn Fn(&mut Entry) -> bool) -> Word {
+    let word = c.call(c.arguments);
+    guard::shielded(|| {
+        calls::observe(c);
+        let mut all = TABLES.lock();
+        let spaces = &mut all.of(c.library).spaces;
+        if spaces.get_mut(&id).is_some_and(|entry| c.result < 0 || !follow(entry)) && !guard::fault("stale") {
+            spaces.remove(&id);
+        }
+    });
+    word
+}
+
+/// After `H5Dget_space`.
+pub fn of_dataset(c: &Context, dataset: Id) {
+    match cached_extent(c.library, dataset).filter(|extent| !extent.is_empty()) {
+        Some(extent) => remember(c.library, c.result, Space::all(extent), true),
+        None => forget(c, c.result),
+    }
+}
+
+pub fn resized(c: &Context) {
+    TABLES.lock().of(c.library).resizes += 1;
+}
+
+/// The extent of a dataspace in the table, as a dataset made from it should remember it.
+pub fn known_extent(library: &Library, id: Id) -> Option<(Dims, u64)> {
+    let mut all = TABLES.lock();
+    let tables = all.of(library);
+    Some((tables.spaces.get(&id)?.space.extent.clone(), tables.resizes))
+}
+
+#[inline]
+fn cached_extent(library: &Library, dataset: Id) -> Option<Dims> {
+    let mut all = TABLES.lock();
+    let tables = all.of(library);
+    let (extent, resizes) = tables.handles.get(&dataset)?.dataset.extent.as_ref()?;
+    (*resizes == tables.resizes).then(|| extent.clone())
+}
+
+/// The extent of a dataspace, and the largest that it may grow to. That of a null dataspace is `[0]`.
+pub fn extents(library: &Library, id: Id) -> Option<(Dims, Dims)> {
+    let (mut extent, mut max) = ([0; MAX_RANK], [0; MAX_RANK]);
+    let rank = usize::try_from(library.H5Sget_simple_extent_dims(id, &mut extent, Some(&mut max))).ok()?;
+    let rank = if rank == 0 && library.H5Sget_simple_extent_npoints(id) == 0 { 1 } else { rank };
+    Some((extent[..rank].into(), max[..rank].into()))
+}
+
+/// The present extent of a dataset.
+#[inline]
+pub fn extent_of(library: &Library, dataset: Id) -> Option<Dims> {
+    cached_extent(library, dataset).filter(|_| library.is_known()).or_else(|| {
+        let resizes = TABLES.lock().of(library).resizes;
+        let (extent, _) = extents(library, library.own(library.H5Dget_space(dataset))?.1)?;
+        with_handle(library, dataset, |handle| handle.dataset.extent = Some((extent.clone(), resizes)));
+        Some(extent)
+    })
+}
+
+/// Looks at a dataspace in the table.
+#[inline]
+pub fn cached<T>(library: &Library, id: Id, look: impl FnOnce(&Space) -> T) -> Option<T> {
+    TABLES.lock().of(library).spaces.get(&id).map(|entry| look(&entry.space))
+}
+
+/// What a dataspace selects.
+pub fn describe(library: &Library, id: Id) -> Option<Space> {
+    cached(library, id, Space::clone).or_else(|| {
+        let (space, is_unshifted) = query::ask(library, id)?;
+        if !matches!(space.cells, Cells::Listed(..)) {
+            remember(library, id, space.clone(), is_unshifted);
+        }
+        Some(space)
+    })
+}
+
+/// One call of `H5Pset_dataset_io_hyperslab_selection`.
+#[derive(Clone)]
+pub struct Hyperslab(i32, Regular);
+
+impl Hyperslab {
+    pub fn set(region: &Region) -> Hyperslab {
+        let Cells::Regular(axes) = Space::of_box(Dims::new(), region).cells else { unreachable!() };
+        Hyperslab(SET, axes)
+    }
+
+    pub fn apply(&self, library: &Library, space: Id) -> Option<()> {
+        let numbers = |of: fn(&Stripes) -> u64| -> Axes { std::array::from_fn(|axis| self.1.get(axis).map_or(0, of)) };
+        let (start, stride, count, block) =
+            (numbers(|a| a.start), numbers(|a| a.stride), numbers(|a| a.count), numbers(|a| a.block));
+        (self.1.is_empty() || library.H5Sselect_hyperslab(space, self.0, &start, &stride, &count, &block) >= 0)
+            .then_some(())
+    }
+}
+
+/// HDF5 has no way to read this selection back, so the calls are kept.
+pub fn selected_in_plist(c: &Context, dxpl: Id, rank: i32, operator: i32, numbers: [Numbers; 4]) {
+    mode::set(mode::PLISTS, true);
+    let mut all = TABLES.lock();
+    let hyperslabs = all.of(c.library).plists.entry(dxpl).or_default();
+    if operator == SET {
+        hyperslabs.clear();
+    }
+    hyperslabs.extend(stripes(rank as usize, &numbers).map(|axes| Hyperslab(operator, axes)));
+}
+
+pub fn plist_copied(c: &Context, plist: Id) {
+    let mut all = TABLES.lock();
+    let plists = &mut all.of(c.library).plists;
+    plists.extend(plists.get(&plist).cloned().map(|hyperslabs| (c.result, hyperslabs)));
+}
+
+/// What `H5S_PLIST` selects in a dataset.
+pub fn in_plist(library: &Library, dxpl: Id, dataset: Id) -> Option<Space> {
+    let hyperslabs = TABLES.lock().of(library).plists.get(&dxpl)?.clone();
+    let space = library.own(library.H5Dget_space(dataset))?;
+    hyperslabs.iter().try_for_each(|hyperslab| hyperslab.apply(library, space.1))?;
+    Some(query::ask(library, space.1)?.0)
+}

@@ -1,0 +1,89 @@
+//! Asks HDF5 what a dataspace selects.
+
+use super::{Cells, Regular, Space, extents};
+use crate::api::{Id, Library};
+use h5shim_feed::call::selection;
+use h5shim_feed::region::{MAX_RANK, Stripes, cells};
+use h5shim_feed::{Dims, Region, Run};
+use std::sync::Arc;
+
+/// The values of `H5S_sel_type`.
+const NONE: i64 = 0;
+const POINTS: i64 = 1;
+const HYPERSLABS: i64 = 2;
+
+/// The dataspace, and whether it surely has no offset.
+pub fn ask(library: &Library, id: Id) -> Option<(Space, bool)> {
+    let (extent, _) = extents(library, id)?;
+    let kind = library.H5Sget_select_type(id);
+    if kind == NONE || library.H5Sget_select_npoints(id) == 0 {
+        return Some((Space { extent, cells: Cells::None }, false));
+    }
+    if kind != POINTS && kind != HYPERSLABS {
+        return Some((Space::all(extent), false));
+    }
+    // Only the bounds include the offset, so it is found by comparing them with the selection.
+    let (rank, mut first, mut last) = (extent.len(), [0; MAX_RANK], [0; MAX_RANK]);
+    (library.H5Sget_select_bounds(id, &mut first, &mut last) >= 0).then_some(())?;
+    let count = (0..rank).map(|axis| last[axis].wrapping_sub(first[axis]).wrapping_add(1)).collect();
+    let bounds = Region { start: first[..rank].into(), count };
+    (bounds.fits(&extent) && cells(&extent).is_some()).then_some(())?;
+
+    if kind == HYPERSLABS && library.H5Sis_regular_hyperslab(id) > 0 {
+        let [mut start, mut stride, mut count, mut block] = [[0; MAX_RANK]; 4];
+        (library.H5Sget_regular_hyperslab(id, &mut start, &mut stride, &mut count, &mut block) >= 0).then_some(())?;
+        let axes: Regular = (0..rank)
+            .map(|a| Stripes { start: first[a], stride: stride[a], count: count[a], block: block[a] })
+            .collect();
+        return Some((Space { extent, cells: Cells::Regular(axes) }, start[..rank] == first[..rank]));
+    }
+    if kind == HYPERSLABS && library.H5Sget_select_npoints(id) as u64 == bounds.cells() {
+        return Some((Space::of_box(extent, &bounds), false));
+    }
+    let runs = listed(library, id, kind == POINTS, &extent, &bounds)?;
+    let kind = if kind == POINTS { selection::POINTS } else { selection::IRREGULAR };
+    Some((Space { extent, cells: Cells::Listed(Arc::new(runs), Box::new(bounds), kind) }, false))
+}
+
+/// The runs of a list of points, which go in the order given, or of blocks, which go in row-major order.
+fn listed(library: &Library, id: Id, is_points: bool, extent: &[u64], bounds: &Region) -> Option<Vec<Run>> {
+    let rank = extent.len();
+    let (count, each) = if is_points {
+        (library.H5Sget_select_npoints(id), rank)
+    } else {
+        (library.H5Sget_select_hyper_nblocks(id), 2 * rank)
+    };
+    let count = usize::try_from(count).ok()?;
+    let mut numbers = Vec::new();
+    numbers.try_reserve_exact(count * each).ok()?;
+    numbers.resize(count * each, 0);
+    let get = if is_points { Library::H5Sget_select_elem_pointlist } else { Library::H5Sget_select_hyper_blocklist };
+    // SAFETY: there is room for `count` points, or pairs of corners.
+    (unsafe { get(library, id, 0, count as u64, numbers.as_mut_ptr()) } >= 0).then_some(())?;
+
+    let lowest = |axis: usize| numbers.chunks(each).map(|corners| corners[axis]).min().unwrap_or(0);
+    let shift: Dims = (0..rank).map(|axis| bounds.start[axis].wrapping_sub(lowest(axis))).collect();
+    let mut runs: Vec<Run> = Vec::new();
+    runs.try_reserve(count).ok()?;
+    for corners in numbers.chunks(each) {
+        let start = corners.iter().zip(&shift).map(|(at, shift)| at.wrapping_add(*shift));
+        if is_points {
+            runs.push(Run { start: start.zip(extent).fold(0, |offset, (at, length)| offset * length + at), len: 1 });
+            continue;
+        }
+        let count = (0..rank).map(|axis| corners[rank + axis] - corners[axis] + 1).collect();
+        for run in (Region { start: start.collect(), count }).runs(extent) {
+            runs.try_reserve(1).ok()?;
+            runs.push(run);
+        }
+    }
+    if !is_points {
+        runs.sort_unstable_by_key(|run| run.start);
+    }
+    runs.dedup_by(|next, run| {
+        let follows = run.start + run.len == next.start;
+        run.len += if follows { next.len } else { 0 };
+        follows
+    });
+    Some(runs)
+}
