@@ -4,7 +4,7 @@ use crate::frame::{Frame, Meta};
 use crate::values::Stats;
 use bytes::Bytes;
 use h5shim_feed::call::Call;
-use h5shim_feed::filter::Filter;
+use h5shim_feed::filter::{Filter, Pattern};
 use h5shim_feed::record::{Block, Place, Record};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -84,6 +84,8 @@ pub struct Alert {
     pub value: Option<f64>,
     /// The rule held at this field's step before.
     pub is_new: bool,
+    /// The processes that write for the job on this machine.
+    pub pids: Vec<u32>,
     /// All of it as one line.
     pub message: String,
 }
@@ -156,8 +158,10 @@ pub enum Timing {
 pub struct Wants {
     pub pace: Pace,
     pub frames: Timing,
-    /// A pattern may also be a field's name.
+    /// Chooses datasets. The shim copies no others for this sink.
     pub filter: Filter,
+    /// If any, only the fields of these names, or whose datasets match.
+    pub fields: Vec<Pattern>,
     /// Only the steps that are a multiple of this; 0 and 1 mean all.
     pub every: u64,
     /// Also frames that were too large for `--memory`, and so are downsampled. Otherwise they count as skipped.

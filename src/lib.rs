@@ -1,10 +1,17 @@
 //! h5shim is `tee` for HDF5. This library is everything outside the simulation: the hub, frames and sinks.
 
+pub mod cli;
+pub mod dispatch;
+pub mod doctor;
+pub mod engine;
 pub mod event;
 pub mod frame;
+pub mod hub;
+pub mod launch;
 pub mod output;
 pub mod record;
 pub mod report;
+pub mod session;
 pub mod sinks;
 pub mod values;
 pub mod view;

@@ -27,6 +27,11 @@ impl Mask {
         self.count
     }
 
+    /// How many cells there are.
+    pub fn cells(&self) -> u64 {
+        self.cells
+    }
+
     pub fn is_full(&self) -> bool {
         self.count == self.cells
     }

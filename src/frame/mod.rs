@@ -103,6 +103,7 @@ impl Frame {
             (self.stride > 1, "downsampled"),
             (self.caveats.untransformed, "untransformed"),
             (self.caveats.rounded, "rounded"),
+            (self.caveats.overlapped, "overlapped"),
             (self.caveats.diverted, "diverted"),
         ];
         labels.into_iter().filter_map(|(applies, label)| applies.then_some(label)).collect()
