@@ -1,4 +1,4 @@
-/* Sound from a point source, focused by a ball in which it travels slowly. It knows nothing of h5shim.
+/* A beam of sound, focused by a ball in which it travels slowly. It knows nothing of h5shim.
  *
  *     cc -O2 wave.c $(pkg-config --cflags --libs hdf5) -lhdf5_hl -lm -o wave
  *     ./wave [FRAMES [PAUSE]]       writes wave.h5, and rests PAUSE seconds after each frame
@@ -25,7 +25,7 @@ static double depth_in_sponge(int i, int n) { return fmax(0, SPONGE - fmin(i, n 
 
 static void set_up(void) {
     EACH_CELL(0) {
-        double from_ball = hypot(hypot(x - 50, y - 38), z - 30) / 19;
+        double from_ball = hypot(hypot(x - 42, y - 38), z - 30) / 19;
         speed[z][y][x] = AIR / sqrt(2 - fmin(1, from_ball * from_ball));
         damping[z][y][x] = 0.3 * pow(fmax(fmax(depth_in_sponge(x, NX), depth_in_sponge(y, NY)), depth_in_sponge(z, NZ)), 2);
     }
@@ -38,10 +38,9 @@ static void advance(Grid p, Grid next, double t) {
         float courant = speed[z][y][x] * (float)(DT / DX), loss = damping[z][y][x];
         next[z][y][x] = (2 * p[z][y][x] - (1 - loss) * next[z][y][x] + courant * courant * (around - 6 * p[z][y][x])) / (1 + loss);
     }
-    for (int z = -6; z <= 6; z++)
-        for (int y = -6; y <= 6; y++)
-            for (int x = -6; x <= 6; x++)
-                next[30 + z][33 + y][20 + x] += exp(-(x * x + y * y + z * z) / 10.0) * sin(2 * M_PI * FREQUENCY * t) * fmin(1, t * FREQUENCY);
+    double drive = 0.3 * sin(2 * M_PI * FREQUENCY * t) * fmin(1, t * FREQUENCY);
+    for (int z = 1; z < NZ - 1; z++)
+        for (int y = 1; y < NY - 1; y++) next[z][y][SPONGE + 2] += drive * exp(-pow(hypot(y - 35, z - 30) / 21, 6));
 }
 
 /* A dataset with units. One whose first length is 0 grows along that axis. */

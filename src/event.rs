@@ -102,6 +102,7 @@ pub struct Input {
 
 /// See [`Input`].
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is in an `Arc` already")]
 pub enum InputKind {
     /// A record, with a block's values.
     Record(Record, Bytes),

@@ -47,6 +47,7 @@ impl Session {
             };
             let error = attempt(&mut || feed_to(&mut *sink, &*subscription));
             let missed = subscription.missed();
+            sink.note_missed(missed);
             if let Some(error) = &error {
                 say!("{own_name} failed, and the job goes on without it: {error}");
             }

@@ -21,11 +21,23 @@ pub struct Object {
     pub attrs: Arc<BTreeMap<String, Value>>,
     /// The edition in which its time, as an attribute or as its values, was last written.
     pub timed: u64,
+    /// The editions in which that time took its present value, and the one before.
+    pub retimed: [u64; 2],
     pub series: Series,
     /// The path of the dataset of times in this group.
     pub times: Option<Arc<str>>,
     used: Cell<u64>,
     bytes: usize,
+}
+
+impl Object {
+    /// Every rank may write the same time.
+    fn note_time(&mut self, edition: u64, is_new: bool) {
+        self.timed = edition;
+        if is_new {
+            self.retimed = [edition, self.retimed[0]];
+        }
+    }
 }
 
 /// The values of a one-dimensional dataset, NaN where they are not known.
@@ -121,7 +133,7 @@ impl Catalog {
         let edition = self.edition + 1;
         let object = self.change(place, size(&value).saturating_sub(old));
         if is_time(&name) {
-            object.timed = edition;
+            object.note_time(edition, object.attrs.get(&name) != Some(&value));
         }
         Arc::make_mut(&mut object.attrs).insert(name, value);
     }
@@ -153,13 +165,13 @@ impl Catalog {
         }
         let edition = self.edition + 1;
         let object = self.change(place, 0);
-        let before = object.series.values.len();
+        let (before, last) = (object.series.values.len(), object.series.latest);
         block.selection.each_run_in(&block.extent, &Region::whole(&block.extent), |from, run| {
             (0..run.len).for_each(|n| object.series.set(run.start + n, value(from + n)));
         });
         (object.series.len, object.series.latest) = (len, (count == 1).then(|| value(0)));
         if are_times {
-            object.timed = edition;
+            object.note_time(edition, object.series.latest != last);
         }
         let grown = 8 * object.series.values.len().saturating_sub(before);
         object.bytes += grown;

@@ -25,9 +25,17 @@ pub struct Position {
 pub struct Time {
     pub value: Option<f64>,
     pub units: Option<String>,
-    /// For a time that all steps keep in one place: the catalog's edition when it was written there.
-    pub shared_since: Option<u64>,
+    /// For a time that all steps keep in one place.
+    pub shared_since: Option<Written>,
     pub is_from_name: bool,
+}
+
+/// When a time was written, in editions of the catalog.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Written {
+    pub last: u64,
+    /// When the value that it replaced was first written.
+    pub former: u64,
 }
 
 impl Object {
@@ -95,8 +103,10 @@ impl Catalog {
     pub fn time(&self, position: &Position) -> Time {
         let (binding, place) = (&position.binding, &position.binding.place);
         let index = position.step_axis.map(|axis| position.window.start[axis]);
-        let shared_since =
-            |path: &str, object: &Object| (index.is_some() || !binding.is_per_step(path)).then_some(object.timed);
+        let shared_since = |path: &str, object: &Object| {
+            (index.is_some() || !binding.is_per_step(path))
+                .then_some(Written { last: object.timed, former: object.retimed[1] })
+        };
         let from_attribute = ancestry(&place.path).find_map(|path| {
             let object = self.get(&place.file, path)?;
             let value = object.attrs.iter().find(|(name, value)| is_time(name) && value.number(0).is_some())?.1;
@@ -135,6 +145,8 @@ impl Catalog {
             let (group, times) = self.sibling_times(place).next()?;
             Some(match (index, times.series.latest) {
                 (Some(index), _) if times.series.len > 1 || index == 0 => of(times, times.series.get(index)?, None),
+                // A dataset that varied with this dimension would have it as a scale.
+                (None, _) if times.attrs.contains_key("CLASS") && !binding.is_per_step(group) => return None,
                 (_, Some(latest)) => of(times, latest, shared_since(group, times)),
                 _ if binding.is_per_step(group) => return None,
                 _ => of(times, times.series.get(position.step)?, None),

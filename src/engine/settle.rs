@@ -2,7 +2,7 @@
 //! second, or until the field's next frame. A field whose metadata has come first twice is not held back.
 
 use super::Engine;
-use super::describe::{Position, Time};
+use super::describe::{Position, Time, Written};
 use super::field::Heading;
 use super::finish::recount;
 use crate::event::{Event, Settled};
@@ -30,8 +30,8 @@ struct Waiting {
 #[derive(Default)]
 pub struct Settling {
     waiting: VecDeque<Waiting>,
-    /// The edition of the shared time that the last frame took.
-    taken: Option<u64>,
+    /// The shared time that the last frame took.
+    taken: Option<Written>,
     /// How many frames in a row had all their metadata at once, and what kind of time that was.
     punctual: (u32, [bool; 3]),
 }
@@ -82,7 +82,12 @@ impl Engine {
         let (mut frame, mut time) = (Frame { settled: true, ..(*waiting.frame).clone() }, waiting.time.clone());
         if waiting.edition != self.catalog.edition {
             let later = self.catalog.time(&waiting.position);
-            if !waiting.is_pinned || (later.shared_since.is_none() && !later.is_from_name) {
+            let is_its_own = match later.shared_since {
+                // A time that has moved on twice since the frame is that of a later step.
+                Some(written) => !waiting.is_pinned && written.former <= waiting.edition,
+                None => !waiting.is_pinned || !later.is_from_name,
+            };
+            if is_its_own {
                 time = later;
             }
             frame.meta = Arc::new(self.catalog.meta(&waiting.position, &time, &state.field.name, &self.options));

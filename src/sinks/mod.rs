@@ -15,6 +15,7 @@ mod zarr;
 
 pub use options::SinkOptions;
 
+use crate::dispatch::Missed;
 use crate::event::{Event, Wants};
 use crate::output::Outputs;
 use anyhow::{Result, bail};
@@ -31,6 +32,9 @@ pub trait Sink: Send {
     fn idle(&mut self) -> Result<()> {
         Ok(())
     }
+
+    /// Called before `finish`, with what the sink did not get.
+    fn note_missed(&mut self, _missed: Missed) {}
 
     /// Called once, after the last event. Long work here should call `progress` every few seconds, or the sink
     /// counts as stalled.
