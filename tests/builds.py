@@ -65,7 +65,9 @@ def build(source, hdf5=V1_10, *flags):
     output = folder / f"{source.stem}-{build.cache_info().misses}{'.so' * ('-shared' in flags)}"
     libraries = [*(hdf5.flags() if hdf5 else []), "-lm", "-ldl", "-pthread"]
     options = ["-O1", "-g", "-Wall", "-fPIC" if "-shared" in flags else "-pipe", f"-I{ROOT / 'include'}"]
-    call(COMPILERS[source.suffix], *options, source, "-o", output, *flags, *libraries, cwd=folder)
+    # Only the gfortran that built HDF5 2 reads its modules.
+    is_newer = source.suffix == ".f90" and hdf5.version >= (2,)
+    call(CONDA / "hdf5-2/bin/gfortran" if is_newer else COMPILERS[source.suffix], *options, source, "-o", output, *flags, *libraries, cwd=folder)
     return output
 
 

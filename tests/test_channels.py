@@ -36,7 +36,7 @@ def test_a_mistake_gets_one_warning_with_the_valid_words(tmp_path):
 def test_channels_and_classes_are_separate(tmp_path):
     (tmp_path / "situ.cfg").write_text("* { exec: ./missing.so }")
     channels = {line.split()[1] for line in traced(tmp_path, [build("cube.c")], "all=+trace;hdf5=-trace")}
-    assert channels == {"loader:trace", "sink:err"}
+    assert channels == {"loader:trace", "sink:trace", "sink:err"}
     assert traced(tmp_path, [build("cube.c")], "", LIBSITU_DEBUG="freeproc=-err") == []
 
 

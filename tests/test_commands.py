@@ -14,7 +14,7 @@ from harness import H5SHIM, PYTHON, SHIM, call, lines, new_feed, run_stats, scri
 RUN = [H5SHIM, "run", "--sink", "stats:/dev/null", "--"]
 COUNTER = """
 import signal, sys
-for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1:
+for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
     signal.signal(number, lambda number, _: print("got", number, flush=True))
 print("ready", flush=True)
 input()
@@ -41,8 +41,8 @@ def test_each_signal_arrives_once(send):
         for number in 2 * [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT]:
             send(run.pid, number)
             assert run.stdout.readline() == f"got {number}\n"
-        os.kill(run.pid, signal.SIGUSR1)
-        assert run.stdout.readline() == f"got {signal.SIGUSR1}\n"
+        os.kill(run.pid, signal.SIGUSR2)
+        assert run.stdout.readline() == f"got {signal.SIGUSR2}\n"
         assert run.communicate("\n")[0] == ""
 
 

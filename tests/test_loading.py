@@ -30,7 +30,8 @@ def test_cpp_and_an_error_handler_that_throws(tmp_path, hdf5):
     assert tap.done.stdout == "thrown\n" and tap.paths() == ["/g/field", "/after"]
 
 
-@each(ALL)
+# No compiler at hand reads the Fortran modules of 1.8.
+@each(ALL[1:])
 def test_fortran(tmp_path, hdf5):
     assert captured(tmp_path, [build("fortran.f90", hdf5, "-lhdf5_fortran")]).paths() == ["/whole", "/inside"]
 
@@ -126,13 +127,8 @@ def test_more_copies_than_thunks(tmp_path):
 
 def test_mprotect_refused(tmp_path):
     env = {"LD_PRELOAD": f"{build('interposer.c', None, '-shared', '-DREFUSE')}:{SHIM}"}
-    check_captured(tapped(tmp_path / "linked", [build("cube.c")], env=env), tmp_path / "linked")
-    for name, command in (
-        ("loaded", loading(os.RTLD_NOW, library())),
-        ("h5py", script("h5py.File('a.h5', 'w')['a'] = 1")),
-    ):
-        assert "cannot" in tapped(tmp_path / name, command, env=env).done.stderr
-        assert (tmp_path / name / "a.h5").exists()
+    for n, command in enumerate([[build("cube.c")], loading(os.RTLD_NOW, library()), script(THREE_WHEELS)]):
+        check_captured(tapped(tmp_path / str(n), command, env=env), tmp_path / str(n))
 
 
 def test_a_profiled_program_that_loads_hdf5_later(tmp_path):

@@ -37,7 +37,7 @@ f.create_dataset("steps", (9, 1, 3, 4), "f4", maxshape=(None, 1, 3, 4))[2] = np.
 """
     done = call(H5SHIM, "run", "--plugin", f"*={dump()}", "--", *script(source), cwd=tmp_path)
     described = [line[6:] for line in done.stderr.splitlines() if " of type " in line]
-    assert described == ["unit is 2x3x4 of type 1", "folded is 6x4x5 of type 6", "steps is 1x3x4 of type 8"]
+    assert described == ["g/unit is 2x3x4 of type 1", "folded is 6x4x5 of type 6", "steps is 1x3x4 of type 8"]
     expected = np.ones(24, "i2").tobytes() + np.ones(120, "u4").tobytes() + np.ones(12, "f4").tobytes()
     assert (tmp_path / "dump.raw").read_bytes() == expected
 
@@ -45,7 +45,7 @@ f.create_dataset("steps", (9, 1, 3, 4), "f4", maxshape=(None, 1, 3, 4))[2] = np.
 def test_h5shim_block_and_one_library_in_two_entries(tmp_path):
     plugin = build("plugin.c", None, "-shared")
     source = (
-        "f = h5py.File('a.h5', 'w'); f['s'] = 1.5; f.create_dataset('g/m', (4, 6), 'u1')[1:3, 2:5] = 7; f['no'] = 1"
+        "f = h5py.File('a.h5', 'w'); f['s'] = 1.5; f.create_dataset('g/m', (4, 6), 'u1')[1:3, 2:5] = np.full((2, 3), 7, 'u1'); f['no'] = 1"
     )
     entries = ["--plugin", f"s={plugin}", "--plugin", f"a.h5:/g/*={plugin}"]
     done = call(H5SHIM, "run", *entries, "--", "env", "PMI_RANK=3", *script(source), cwd=tmp_path)

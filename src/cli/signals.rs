@@ -150,11 +150,12 @@ impl Witness {
     pub fn sift(&mut self, first: c_int, signals: &Signals) -> Vec<(c_int, bool)> {
         // A sender that goes through a list of processes needs a moment to reach the witness.
         std::thread::sleep(Duration::from_millis(20));
-        let arrived: Vec<c_int> =
-            [first].into_iter().chain(std::iter::from_fn(|| signals.next(Duration::ZERO))).collect();
-        let pending = self.pending();
-        if pending != 0 {
-            *self = Witness::new();
+        let (mut arrived, mut pending) = (vec![first], self.pending());
+        // A pending signal cannot be taken from the witness, so a new one takes over, with no gap between the two.
+        while self.pending() != 0 {
+            let old = mem::replace(self, Witness::new());
+            arrived.extend(std::iter::from_fn(|| signals.next(Duration::ZERO)));
+            pending |= old.pending();
         }
         arrived.into_iter().map(|signal| (signal, pending >> (signal - 1) & 1 == 0)).collect()
     }

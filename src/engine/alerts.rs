@@ -12,7 +12,7 @@ use h5shim_feed::filter::Filter;
 use h5shim_feed::record::Place;
 use h5shim_feed::region::unravel;
 use h5shim_feed::{DType, Dims, Run};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,8 +29,9 @@ pub struct Watch {
 
 #[derive(Default)]
 struct History {
-    /// The last step and revision at which the rule held.
-    fired: Option<(u64, u32)>,
+    /// The last step at which the rule held, and the unfinished frames in which it has.
+    fired: Option<u64>,
+    reported: FxHashSet<(u64, u32)>,
     /// Where NaN is the fill value: how many the first frame had, and where.
     first_nans: Option<(u64, Option<Mask>)>,
     /// The step, shape, written cells and largest magnitude of the last two frames.
@@ -234,13 +235,14 @@ impl Engine {
                 continue;
             };
             (watch.heard, watch.is_silent) = ((self.now, Some((field, step, place.clone()))), false);
-            let breach = (history.fired != Some((step, heading.revision)))
-                .then(|| history.check(watch.rule.test, heading, sample))
-                .flatten();
+            let id = (step, heading.revision);
+            let is_reported =
+                if frame.is_some() { history.reported.remove(&id) } else { history.reported.contains(&id) };
+            let breach = if is_reported { None } else { history.check(watch.rule.test, heading, sample) };
             frame.inspect(|frame| history.remember(watch.rule.test, heading, frame));
             let Some((words, found)) = breach else { continue };
-            let is_new =
-                history.fired.replace((step, heading.revision)).is_none_or(|(last, _)| last.abs_diff(step) > 1);
+            history.reported.extend(frame.is_none().then_some(id));
+            let is_new = history.fired.replace(step).is_none_or(|last| last.abs_diff(step) > 1);
             let index = found.map(|(cell, _)| unravel(cell, &heading.shape()).to_vec());
             let at = found.zip(index.as_ref()).map(|((_, value), index)| format!("{value:e} at index {index:?}"));
             let details: Vec<String> =

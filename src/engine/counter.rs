@@ -1,7 +1,7 @@
 //! Finds the numbers in a file's and a dataset's name that may count steps.
 
 use super::options::StepPattern;
-use h5shim_feed::record::Place;
+use h5shim_feed::record::{Place, Process};
 use std::ops::Range;
 
 /// A number after one of these counts steps.
@@ -82,6 +82,8 @@ pub struct Name {
     numbers: Vec<Number>,
     /// The user's pattern chose the counter.
     is_forced: bool,
+    /// The writer's rank.
+    rank: Option<u32>,
 }
 
 /// One reading of a name: the places that hold the counter. It may stand in several, as in `out_0002.h5:/data/2`.
@@ -117,8 +119,9 @@ fn unpadded(text: &str) -> &str {
 }
 
 impl Name {
-    /// Numbers in `folder`, where the job started, are no counters; nor are those far up another path.
-    pub fn new(place: &Place, folder: &str, patterns: &[StepPattern]) -> Name {
+    /// Numbers in the folder where the job started are no counters; nor are those far up another path.
+    pub fn new(place: &Place, writer: &Process, patterns: &[StepPattern]) -> Name {
+        let folder = writer.folder.as_str();
         let text = format!("{}:{}", place.file, place.path);
         let slashes = || place.file.rmatch_indices('/').map(|(at, _)| at + 1);
         let is_inside = folder.len() > 1 && place.file.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'));
@@ -129,6 +132,7 @@ impl Name {
             path: place.file.len() + 1,
             numbers: Vec::new(),
             is_forced: false,
+            rank: writer.rank,
         };
         for pattern in patterns.iter().rev() {
             let Some(regex) = &pattern.0 else { return name };
@@ -181,10 +185,11 @@ impl Name {
 
     /// Whether `outer` is so likely the counter that `inner`, which may change first, is taken to number parts.
     fn outranks(&self, outer: &Number, inner: &Number) -> bool {
+        let may_be_rank = self.rank.is_some_and(|rank| self.text[outer.at.clone()].parse() == Ok(rank));
         match outer.hint {
             Hint::Step if outer.at.start < self.stem => inner.hint < Hint::Output,
             Hint::Step => true,
-            Hint::Output => outer.at.start >= self.stem && inner.hint < Hint::Step,
+            Hint::Output => !may_be_rank && outer.at.start >= self.stem && inner.hint < Hint::Step,
             Hint::Form => outer.at.start >= self.path && inner.hint < Hint::Output,
             _ => false,
         }
@@ -303,7 +308,8 @@ mod tests {
 
     fn name(text: &str) -> Name {
         let (file, path) = text.split_once(':').unwrap();
-        Name::new(&Place { file: format!("/home/job_01/{file}").into(), path: path.into() }, "/home/job_01", &[])
+        let writer = Process { folder: "/home/job_01".into(), ..Process::default() };
+        Name::new(&Place { file: format!("/home/job_01/{file}").into(), path: path.into() }, &writer, &[])
     }
 
     fn goes_on(first: &str, next: &str) -> bool {

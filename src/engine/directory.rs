@@ -71,7 +71,7 @@ impl Directory {
         member: &str,
         patterns: &[StepPattern],
     ) -> Option<(Binding, Option<Field>)> {
-        let name = Name::new(&dataset.place, &peer.process.folder, patterns);
+        let name = Name::new(&dataset.place, &peer.process, patterns);
         let counters = name.counters();
         let hash = |counter| {
             XxHash3_64::oneshot(

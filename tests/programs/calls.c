@@ -89,14 +89,14 @@ static void handles(void) {
     H5Olink(id, group, "linked", DEFAULT, DEFAULT);
     fill_cube(id = new_cube(group, NULL), 700);
     H5Dclose(id);
-    H5close();
-    file = H5Fopen("calls.h5", H5F_ACC_RDWR, DEFAULT);
-    fill_cube(H5Dopen2(file, "/g/reopened", DEFAULT), 800);
     hid_t other = new_file("other.h5");
     H5Dclose(new_cube(other, "outside"));
     H5Fclose(other);
     H5Lcreate_external("other.h5", "outside", file, "link", DEFAULT, DEFAULT);
     fill_cube(H5Dopen2(file, "link", DEFAULT), 900);
+    H5close();
+    file = H5Fopen("calls.h5", H5F_ACC_RDWR, DEFAULT);
+    fill_cube(H5Dopen2(file, "/g/reopened", DEFAULT), 800);
 }
 
 static herr_t handler(void *unused) { return puts("the handler was called"), 0; }

@@ -127,7 +127,7 @@ int main(int argc, char **argv) {
         if (what == 0) grow(d);
         else if (what == 1) H5Dclose(sets[d].id), sets[d].id = H5Dopen2(file, sets[d].name, DEFAULT);
         else if (what == 2) H5Idec_ref(sets[d].id), sets[d].id = H5Oopen(file, sets[d].name, DEFAULT);
-        else if (what == 3 && step < atoi(argv[2]) / 2) write_some(d, H5S_ALL);
+        else if (what == 3 && step < 750) write_some(d, H5S_ALL);
         else if (what < 25) change(d, space);
         else write_some(d, *space);
     }
