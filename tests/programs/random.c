@@ -68,13 +68,23 @@ static hid_t memory_for(hid_t in_file, hsize_t count) {
     return memory;
 }
 
+/* H5Sselect_valid lets a shifted point lie one past the end. */
+static int is_inside(int d, hid_t space) {
+    hsize_t first[4], last[4];
+    int is_valid = H5Sselect_valid(space) > 0 && H5Sget_select_bounds(space, first, last) >= 0;
+    for (int a = 0; a < sets[d].rank; a++) is_valid = is_valid && last[a] < sets[d].extent[a];
+    return is_valid;
+}
+
 static void write_some(int d, hid_t in_file) {
     static double buffer[BUFFER];
     hid_t type = any_type(), whole = H5Dget_space(sets[d].id);
     hsize_t count = H5Sget_select_npoints(in_file == H5S_ALL ? whole : in_file);
     int cells = 6 * H5Sget_simple_extent_npoints(whole) + 99;
     H5Sclose(whole);
-    if (in_file != H5S_ALL && count && H5Sselect_valid(in_file) <= 0) return;
+    /* HDF5 1.8 crashes on a hyperslab that has become empty. */
+    if (!count && !SINCE(1, 10)) H5Sselect_none(in_file);
+    if (in_file != H5S_ALL && count && !is_inside(d, in_file)) return;
     for (int n = 0; n < cells; n++) buffer[n] = 1 + below(120);
     H5Tconvert(H5T_NATIVE_DOUBLE, type, cells, buffer, NULL, DEFAULT);
     OK(H5Dwrite(sets[d].id, type, count ? memory_for(in_file, count) : in_file, in_file, DEFAULT, buffer));
