@@ -31,9 +31,10 @@ fn main() -> Result<()> {
     let mut reports = std::fs::File::options().write(true).open(pipe)?;
     loop {
         match frames.next(Duration::from_secs(1)) {
-            Next::Event(Event::Frame { frame, .. }) => {
-                reports.write_all(bytemuck::bytes_of(&[now(), frame.stats.sum]))?
-            }
+            Next::Event(Event::Frame { frame, .. }) => reports.write_all(bytemuck::bytes_of(&[
+                now(),
+                frame.stats.mean().unwrap_or(0.0) * frame.stats.count as f64,
+            ]))?,
             Next::Event(Event::Writers(0)) | Next::End => break,
             _ => {}
         }
