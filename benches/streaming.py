@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 from measure import BUILT, SHIM, Command, build, conda_flags, hdf5_flags, heading, interleave, row, run, spread
 
 # The bytes of a frame, and the frames of a run.
@@ -45,6 +46,8 @@ def ways(version: str, folder: Path) -> dict[str, Command]:
 def time_way(name: str, command: Command, size: int, frames: int, folder: Path) -> list[float]:
     def once(frames: int, is_paced: int) -> list[float]:
         (folder / "run").mkdir()
+        # A virtual machine gives free pages back to its host, and their next use costs three times as much.
+        np.ones(size * (frames + 6) * (name != "h5shim --divert"), "u1")
         times = [float(word) for word in run([*command, size, frames, is_paced], folder / "run").split()]
         shutil.rmtree(folder / "run")
         return times
