@@ -32,7 +32,10 @@ export function drawColourbar(plot, scene, scale) {
   );
 }
 
-/** Counts are on a log scale, since most cells of most fields are background. @param {Plot} plot @param {Scene} scene @param {Scale} scale */
+/**
+ * Counts are on a log scale, since most cells of most fields are background.
+ * @param {Plot} plot @param {Scene} scene @param {Scale} scale
+ */
 export function drawHistogram(plot, scene, scale) {
   const cut = scene.cut("overview");
   if (!plot.begin() || !cut) return;

@@ -49,7 +49,7 @@ export function duration(seconds) {
  * @returns {Tick[]}
  */
 export function ticks(low, high, count, areWhole = false) {
-  const rough = Math.max((high / 2 - low / 2) / (Math.max(count, 1.5) / 2), areWhole ? 1 : 0);
+  const rough = Math.max((high / 2 - low / 2) / (Math.max(count, 2.5) / 2), areWhole ? 1 : 0);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((multiple) => multiple * power >= rough * 0.8) ?? 10);
   const first = Math.ceil(low / step - 1e-9);

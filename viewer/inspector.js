@@ -16,7 +16,7 @@ import { TransferEditor, levelsOf } from "./transfer.js";
 
 const histogram = new Plot("histogram");
 const transfer = new TransferEditor("transfer");
-const [low, high, level, aspect, swap] = ["low", "high", "level", "aspect", "swap"].map((id) =>
+const [low, high, level, aspect, swap, cutaway] = ["low", "high", "level", "aspect", "swap", "cutaway"].map((id) =>
   find(id, HTMLInputElement),
 );
 /** @type {{layout: Layout, scale: Scale} | null} */
@@ -66,6 +66,7 @@ for (const input of [low, high]) input.onchange = () => editRange(input);
 byId("lock").onclick = toggleLock;
 level.oninput = () => change({ level: level.value });
 aspect.onchange = () => change({ aspect: String(aspect.checked) });
+cutaway.onchange = () => change({ cutaway: cutaway.checked ? "1" : "" });
 swap.onchange = () => change({ swap: swap.checked ? "1" : "", centre: "" });
 
 /**
@@ -95,7 +96,7 @@ function showComponents({ layout: { vector, vectors }, field, ...scene }) {
     ),
     offer(
       "vector",
-      [["none", "no axis"], ...vectors.map((ruler) => [`${ruler.axis}`, ruler.name])],
+      [["none", "none"], ...vectors.map((ruler) => [`${ruler.axis}`, `along ${ruler.name}`])],
       `${vector?.axis ?? "none"}`,
     ),
     offer("component", [...own, ...family], scene.component),
@@ -168,7 +169,11 @@ export function showInspector(scene, scale, state) {
   byId("lock").setAttribute("aria-pressed", String(scale.isLocked));
 
   byId("views").hidden = layout.shown.length < 3;
-  byId("solid").hidden = layout.shown.length < 3 || settings.view === "slices";
+  byId("solid").hidden = byId("volume").hidden;
+  for (const button of segments("view")) {
+    const rulers = [...(button.dataset.view ?? "")].flatMap((letter) => layout.shown["xyz".indexOf(letter)] ?? []);
+    if (rulers.length === 2) setText(button, rulers.map((ruler) => ruler.name.replace(/^axis /, "")).join("–"));
+  }
   transfer.draw(scale);
   byId("level-row").hidden = settings.render !== "surface";
   const [place, mirrored] = levelsOf(scale);
@@ -181,6 +186,6 @@ export function showInspector(scene, scale, state) {
   if (detail.value !== settings.detail) detail.value = settings.detail;
 
   showSliders(layout);
-  [aspect.checked, swap.checked] = [layout.isTrue, settings.swap !== ""];
+  [aspect.checked, swap.checked, cutaway.checked] = [layout.isTrue, settings.swap !== "", settings.cutaway !== ""];
   showFacts(scene, state);
 }

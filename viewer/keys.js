@@ -25,7 +25,7 @@ export function listenToKeys(timeline, shown) {
   /** @param {number} factor */
   const zoomBy = (factor) => {
     const layout = shown()?.scene.layout;
-    if (settings.view === "volume" && layout?.shown.length === 3) orbitBy(0, 0, factor);
+    if (settings.view === "3d" && layout?.shown.length === 3) orbitBy(0, 0, factor);
     else if (layout) look(layout, factor, []);
   };
   /** @param {number} by */
@@ -33,14 +33,17 @@ export function listenToKeys(timeline, shown) {
     const layout = shown()?.scene.layout;
     if (layout) stepSlice(layout, by);
   };
-  /** The keys, what they do, and the action, which is told which of them was pressed. @type {[string[], string, (which: number) => void][]} */
+  /**
+   * The keys, what they do, and the action, which is told which of them was pressed.
+   * @type {[string[], string, (which: number) => void][]}
+   */
   const bindings = [
     [[" "], "Pause, or follow the run", () => timeline.toggle()],
     [["ArrowLeft", "ArrowRight"], "Previous or next step", (which) => timeline.stepBy(2 * which - 1)],
     [["Home", "End"], "Oldest step kept, or the latest", (which) => (which ? change({ step: "" }) : timeline.goTo(0))],
     [["ArrowUp", "ArrowDown"], "Previous or next field", (which) => stepField(2 * which - 1)],
     [["/"], "Filter the fields", () => filter.focus()],
-    [["1", "2", "3"], "All, slices or 3D", (which) => change({ view: ["all", "slices", "volume"][which] })],
+    [[..."12345"], "All, one slice, or 3D", (which) => change({ view: ["all", "xy", "xz", "yz", "3d"][which] })],
     [["[", "]"], "Move the slice under the pointer", (which) => moveSlice(2 * which - 1)],
     [["-", "+"], "Zoom", (which) => zoomBy(which ? 1.5 : 1 / 1.5)],
     [[",", "."], "Turn the 3D view", (which) => orbitBy(which ? -15 : 15, 0, 1)],
@@ -53,6 +56,7 @@ export function listenToKeys(timeline, shown) {
     ],
     [["l"], "Lock the range", toggleLock],
     [["i"], "Volume or isosurface", () => change({ render: after(["volume", "surface"], settings.render) })],
+    [["x"], "Cut the 3D view open", () => change({ cutaway: settings.cutaway ? "" : "1" })],
     [["p"], "Save a picture", () => byId("save").click()],
     [["d"], "Light or dark", () => byId("theme").click()],
     [["?"], "This list", () => help.showModal()],

@@ -52,7 +52,7 @@ function draw() {
   scale = scaleOf(scene, chosen?.points ?? [], root.dataset.theme === "dark");
   drawStage(scene, scale);
   showInspector(scene, scale, state);
-  timeline.showControls(scene.field, state.finished);
+  timeline.showControls(scene, state.finished, scale.range.isLog);
   timeline.draw(chosen?.points ?? [], chosen && listing ? listing.alerts : [], scale.range.isLog);
   probe(scene);
 }

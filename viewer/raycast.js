@@ -15,7 +15,7 @@ precision highp float;
 uniform highp sampler3D cells;
 // Colour and opacity by place.
 uniform sampler2D table;
-uniform vec3 eye, forward, right, up, corner, cell;
+uniform vec3 eye, forward, right, up, corner, notch, cell;
 uniform vec2 levels;
 uniform float stride;
 in vec2 screen;
@@ -51,6 +51,9 @@ void main() {
   vec3 a = (-corner - eye) / ray, b = (corner - eye) / ray;
   vec3 enters = min(a, b), leaves = max(a, b);
   float near = max(max(enters.x, enters.y), enters.z), far = min(min(leaves.x, leaves.y), leaves.z);
+  // The planes through the notch part space in eight, and the part that holds the eye is left out.
+  vec3 passes = (notch - eye) / ray, exits = mix(vec3(far), passes, step(0.0, passes));
+  near = max(near, min(min(exits.x, exits.y), exits.z));
   pixel = vec4(0);
   if (near >= far) return;
   float steps = ceil((far - near) / stride), pace = (far - near) / steps;
@@ -80,16 +83,23 @@ void main() {
   // Starting each ray a little differently turns bands into fine grain.
   float start = fract(52.9829189 * fract(dot(gl_FragCoord.xy, vec2(0.06711056, 0.00583715))));
   for (float n = start; n < steps && pixel.a < 0.99; n++) {
-    vec2 here = read(eye + (near + n * pace) * ray);
+    vec3 at = eye + (near + n * pace) * ray;
+    vec2 here = read(at);
     vec4 matter = look(here.x);
-    float alpha = step(0.5, here.y) * (1.0 - exp(-40.0 * matter.a * matter.a * pace));
-    pixel += (1.0 - pixel.a) * alpha * vec4(matter.rgb, 1);
+    float alpha = step(0.5, here.y) * (1.0 - exp(-160.0 * matter.a * matter.a * matter.a * pace));
+    if (alpha > 0.004) {
+      // Where values hardly change there is no surface to light.
+      vec3 rise = slope(at);
+      matter.rgb = mix(matter.rgb, lit(matter.rgb, rise, ray), 0.7 * smoothstep(0.0, 2.0, length(rise)));
+    }
+    pixel += (1.0 - pixel.a) * alpha * vec4(min(matter.rgb, 1.0), 1);
   }
 #endif
 }`;
 
 /**
- * @typedef {{eye: number[], forward: number[], right: number[], up: number[], corner: number[]}} Camera
+ * @typedef {{eye: number[], forward: number[], right: number[], up: number[], corner: number[],
+ *   notch: number[]}} Camera
  *   The box spans from minus `corner` to `corner`. `right` and `up` reach the picture's edges at a distance of 1.
  */
 

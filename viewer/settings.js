@@ -22,6 +22,7 @@ const DEFAULTS = {
   render: "volume",
   level: "",
   curve: "",
+  cutaway: "",
   orbit: "",
   detail: "128",
   theme: "",

@@ -43,6 +43,7 @@ export class SlicePane extends Plot {
     /** @type {{cut: Cut, key: string, pixels: Uint32Array} | null} */
     this.coloured = null;
     this.isHovered = false;
+    this.isAlone = false;
     gestures(this.canvas, {
       hover: (at) => {
         this.isHovered = at !== null;
@@ -62,7 +63,10 @@ export class SlicePane extends Plot {
     );
     const sizes = layout.shown.map((ruler) => ruler.size);
     // All three slices have one scale, so that they line up.
-    const fit = Math.min(room[0] / Math.max(...sizes.slice(0, -1)), room[1] / Math.max(...sizes.slice(1)));
+    const [wide, high] = this.isAlone
+      ? [sizes[this.across], sizes[this.up]]
+      : [sizes.slice(0, 2), sizes.slice(1)].map((two) => Math.max(...two));
+    const fit = Math.min(room[0] / wide, room[1] / high);
     const [across, up] = [this.across, this.up].map((which, side) => {
       const full = factor * (layout.isTrue ? fit * sizes[which] : room[side]);
       const length = clamp(Math.round(full), 1, room[side]);
@@ -156,29 +160,26 @@ export class SlicePane extends Plot {
       const [x, y] = [toX(across.position(layout.at[across.axis])), toY(up.position(layout.at[up.axis]))].map(
         (n) => Math.floor(n) + 0.5,
       );
-      const look = { alpha: 0.75, dash: [3, 4] };
+      const ends = {
+        [this.across]: [
+          [x, box.y],
+          [x, box.y + box.height],
+        ],
+        [this.up]: [
+          [box.x, y],
+          [box.x + box.width, y],
+        ],
+      };
       this.within(box, () => {
-        this.line(
-          [
-            [x, box.y],
-            [x, box.y + box.height],
-          ],
-          `axis-${this.across}`,
-          look,
-        );
-        this.line(
-          [
-            [box.x, y],
-            [box.x + box.width, y],
-          ],
-          `axis-${this.up}`,
-          look,
-        );
+        for (const [which, line] of Object.entries(ends)) {
+          this.line(line, "panel", { alpha: 0.4 });
+          this.line(line, `axis-${which}`, { alpha: 0.9, dash: [4, 4] });
+        }
       });
     }
     this.outline(box);
-    this.bottomAxis(box, rulerTicks(across, xs, box.width / 70), toX);
-    const labels = this.leftAxis(box, rulerTicks(up, ys, box.height / 50), toY);
+    this.bottomAxis(box, rulerTicks(across, xs, box.width / 60), toX);
+    const labels = this.leftAxis(box, rulerTicks(up, ys, box.height / 42), toY);
     this.text(across.title, box.x + box.width / 2, box.y + box.height + 28, { align: "center" });
     this.text(up.title, Math.max(box.x - labels - 19, 8), box.y + box.height / 2, { align: "center", turned: true });
     const caveats = dotted(isThinned(cut) && "downsampled", !layout.isTrue && "stretched");

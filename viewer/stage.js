@@ -13,7 +13,7 @@ import { VolumePane } from "./volume.js";
 /** @import {Scale} from "./scale.js" */
 /** @import {Scene} from "./scene.js" */
 
-const slices = [new SlicePane("slice-0", 0, 1), new SlicePane("slice-1", 0, 2), new SlicePane("slice-2", 1, 2)];
+const slices = [new SlicePane("xy", 0, 1), new SlicePane("xz", 0, 2), new SlicePane("yz", 1, 2)];
 export const volume = new VolumePane("volume");
 const line = new LinePane("line");
 const colourbar = new Plot("colourbar");
@@ -21,21 +21,15 @@ const panes = [...slices, volume, line];
 
 /** Shows the panes for a layout, and gives them. @param {Layout} layout */
 function arrange(layout) {
-  const [rank, grid] = [layout.shown.length, byId("panes")];
-  const view = rank < 3 ? "" : ["slices", "volume"].includes(settings.view) ? settings.view : "all";
-  const solid = { all: [...slices, volume], slices, volume: [volume] }[view];
+  const rank = layout.shown.length;
+  const alone = settings.view === "3d" ? volume : slices.find((pane) => pane.canvas.id === settings.view);
   /** @type {typeof panes} */
-  const chosen = solid ?? (rank === 2 ? [slices[0]] : [line]);
+  const chosen = rank < 2 ? [line] : rank === 2 ? [slices[0]] : alone ? [alone] : [...slices, volume];
+  for (const pane of slices) pane.isAlone = chosen.length === 1;
+  byId("panes").classList.toggle("all", chosen.length > 1);
   for (const pane of panes) pane.canvas.hidden = !chosen.includes(pane);
   if (!chosen.includes(volume)) volume.wanted = null;
   colourbar.canvas.hidden = rank < 2;
-  // Three slices go in a row or in a column, whichever shows them larger.
-  const [wide, high] = [layout.shown.slice(0, 2), layout.shown.slice(1)].map((rulers) =>
-    layout.isTrue ? Math.max(...rulers.map((r) => r.size)) : 1,
-  );
-  const fit = (/** @type {number} */ columns) =>
-    Math.min((grid.clientWidth / columns - 74) / wide, ((grid.clientHeight * columns) / 3 - 70) / high);
-  grid.className = view === "slices" && fit(1) > fit(3) ? "slices tall" : view;
   return chosen;
 }
 
@@ -50,8 +44,11 @@ export function drawStage(scene, scale) {
   drawColourbar(colourbar, scene, scale);
 }
 
-/** Moves the slice under the pointer, or else the first. @param {Layout} layout @param {number} by */
+/** Moves the slice under the pointer, or else the first in view. @param {Layout} layout @param {number} by */
 export function stepSlice(layout, by) {
-  const ruler = layout.shown[(slices.find((pane) => pane.isHovered) ?? slices[0]).normal];
+  const ruler =
+    layout.shown[
+      (slices.find((pane) => pane.isHovered) ?? slices.find((pane) => !pane.canvas.hidden) ?? slices[0]).normal
+    ];
   if (ruler) moveTo(layout, [[ruler, numbers("at", layout.at)[ruler.axis] + by]]);
 }

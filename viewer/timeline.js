@@ -8,6 +8,7 @@ import { change, settings } from "./settings.js";
 
 /** @import {Alert, Field, Point} from "./api.js" */
 /** @import {Spot} from "./dom.js" */
+/** @import {Scene} from "./scene.js" */
 
 export class Timeline extends Plot {
   /** @param {string} id */
@@ -29,7 +30,10 @@ export class Timeline extends Plot {
     return { x: 58, y: 10, width: Math.max(this.width - 78, 8), height: this.height - 36 };
   }
 
-  /** Goes to the nearest step in the history, of those that `isAllowed`. @param {number} step @param {(step: number) => boolean} isAllowed */
+  /**
+   * Goes to the nearest step in the history, of those that `isAllowed`.
+   * @param {number} step @param {(step: number) => boolean} isAllowed
+   */
   goTo(step, isAllowed = () => true) {
     const near = this.field?.kept.map(([first, last]) => clamp(step, first, last)).filter(isAllowed) ?? [];
     near.sort((a, b) => Math.abs(a - step) - Math.abs(b - step));
@@ -49,8 +53,10 @@ export class Timeline extends Plot {
     change({ step: settings.step ? "" : String(this.field?.frame?.step ?? "") });
   }
 
-  /** @param {Field} field @param {boolean} isFinished */
-  showControls(field, isFinished) {
+  /** @param {Scene} scene @param {boolean} isFinished @param {boolean} isLog */
+  showControls({ field, isComplex, component }, isFinished, isLog) {
+    const own = component === "family" ? `${field.name} alone:` : component && "all components:";
+    setText(byId("plotted"), own || (isComplex ? "magnitude:" : isLog ? "absolute, log:" : ""));
     const { frame, kept } = (this.field = field);
     if (!frame) return;
     const follow = find("follow", HTMLButtonElement);

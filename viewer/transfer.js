@@ -9,8 +9,8 @@ import { change, listOf, numbers, settings } from "./settings.js";
 /** @import {Scale} from "./scale.js" */
 
 /** Opacities at even steps along the colour scale. */
-const RAMP = [0, 0, 0.06, 0.12, 0.2, 0.28, 0.37, 0.46, 0.56, 0.66, 0.77, 0.88, 1];
-const VALLEY = [1, 0.9, 0.78, 0.62, 0.42, 0.16, 0, 0.16, 0.42, 0.62, 0.78, 0.9, 1];
+const RAMP = [0, 0.06, 0.13, 0.2, 0.28, 0.36, 0.44, 0.53, 0.62, 0.71, 0.8, 0.9, 1];
+const VALLEY = [1, 0.96, 0.88, 0.76, 0.58, 0.27, 0, 0.27, 0.58, 0.76, 0.88, 0.96, 1];
 const INSET = 5;
 
 /** @param {Scale} scale */

@@ -39,15 +39,19 @@ function cameraOf(layout, width, height) {
   const [turn, tilt] = orbit().map((degrees) => (degrees * Math.PI) / 180);
   const sizes = layout.shown.map((ruler) => (layout.isTrue ? ruler.size : 1));
   const forward = [-Math.sin(turn) * Math.cos(tilt), Math.cos(turn) * Math.cos(tilt), -Math.sin(tilt)];
-  const reach = 1.06 / DISTANCE / clamp(orbit()[2], 0.4, 12) / Math.min(width, height);
+  const reach = 1.1 / DISTANCE / clamp(orbit()[2], 0.4, 12) / Math.min(width, height);
+  const eye = forward.map((part) => -DISTANCE * part);
+  const corner = sizes.map((size) => size / Math.hypot(...sizes));
+  const chosen = layout.shown.map((ruler) => (ruler.position(layout.at[ruler.axis]) - ruler.low) / ruler.size);
   return {
-    eye: forward.map((part) => -DISTANCE * part),
+    notch: settings.cutaway ? corner.map((half, axis) => (2 * chosen[axis] - 1) * half) : eye,
+    eye,
     forward,
     right: [Math.cos(turn), Math.sin(turn), 0].map((part) => part * reach * width),
     up: [-Math.sin(turn) * Math.sin(tilt), Math.cos(turn) * Math.sin(tilt), Math.cos(tilt)].map(
       (part) => part * reach * height,
     ),
-    corner: sizes.map((size) => size / Math.hypot(...sizes)),
+    corner,
   };
 }
 
@@ -134,11 +138,9 @@ export class VolumePane extends Plot {
   async castRays() {
     const { wanted, loaded, caster, width, height } = this;
     if (!wanted || !loaded || !caster || width === 0) return;
-    const isCurrent = ["edition", "step"].every(
-      (name) => Reflect.get(wanted.scene.frame, name) === Reflect.get(loaded.scene.frame, name),
-    );
-    const { scene, scale } =
-      isCurrent && wanted.scene.quantity === loaded.scene.quantity ? { ...loaded, scale: wanted.scale } : loaded;
+    const { scene } = loaded;
+    const isCurrent = wanted.scene.frame.edition === scene.frame.edition && wanted.scene.quantity === scene.quantity;
+    const { scale } = isCurrent ? wanted : loaded;
     const camera = cameraOf(scene.layout, width, height);
     const [table, levels] = [tableOf(scale), settings.render === "surface" ? levelsOf(scale) : null];
     const cellsKey = JSON.stringify([scale.range, scene.layout.shown]);
@@ -153,13 +155,15 @@ export class VolumePane extends Plot {
       this.uploaded = { cut: loaded.cut, key: cellsKey };
     }
     const affordable = Math.sqrt((this.pixelsPerMs * DRAFT_MS) / (width * height));
-    const density = isSame ? devicePixelRatio : clamp(affordable, 0.35, devicePixelRatio);
+    // A surface has sharp edges, which only more rays make smooth.
+    const full = Math.max(devicePixelRatio, levels ? 2 : 1);
+    const density = isSame ? full : clamp(affordable, 0.35, full);
     const size = [width, height].map((length) => Math.ceil(length * density));
     const start = performance.now();
     const image = await caster.render(size, camera, table, levels);
     this.pixelsPerMs = (size[0] * size[1]) / (performance.now() - start + 1);
     this.picture?.image.close();
-    this.picture = { image, camera, scene, cut: loaded.cut, key, isDraft: density < devicePixelRatio };
+    this.picture = { image, camera, scene, cut: loaded.cut, key, isDraft: density < full };
     this.mayRefine = false;
     this.refining = setTimeout(() => ((this.mayRefine = true), this.cast()), REFINE_AFTER_MS);
     this.paint();
@@ -184,7 +188,10 @@ export class VolumePane extends Plot {
         ? []
         : [`step ${frame.step}`, ...frame.labels.filter((label) => label === "partial")];
     const caveats = dotted(...lag, isThinned(picture.cut) && "downsampled", !layout.isTrue && "stretched");
-    this.caption(settings.render === "surface" ? "Isosurface" : "Volume", caveats);
+    this.caption(
+      `${settings.render === "surface" ? "Isosurface" : "Volume"}${settings.cutaway ? ", cut open" : ""}`,
+      caveats,
+    );
   }
 
   /**
