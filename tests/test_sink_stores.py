@@ -190,7 +190,7 @@ def test_names_neither_escape_nor_collide(tmp_path):
     for folder in folders:
         [stored], [(_, grid)] = group(tmp_path, folder).data_vars.values(), series(tmp_path, folder)
         assert stored.values[0, 0, 0] == points(grid)[0, 0, 0]
-        field = group(tmp_path, folder).field
+        field = group(tmp_path, folder).attrs["field"]
         assert names[stored.values[0, 0, 0]].endswith(field.lstrip("/"))
         assert grid.GetPointData().GetArrayName(0) == field.replace("\n", "_")
 
