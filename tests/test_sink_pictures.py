@@ -145,7 +145,7 @@ with h5py.File("a.h5", "w") as file:
 def test_every_and_history(tmp_path):
     draw(tmp_path, GROWING % 8, "--every", "3")
     assert sorted(path.stem for path in (tmp_path / "out/a").glob("0*")) == ["000000", "000003", "000006"]
-    assert scale(Image.open(tmp_path / "out/a/history.png")) == (-7, 7)
+    assert scale(Image.open(tmp_path / "out/a/history.png")) == (-7, 3.5)
 
 
 def test_a_movie_has_one_scale(tmp_path):

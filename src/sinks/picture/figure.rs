@@ -15,6 +15,8 @@ const LEFT: i32 = 84;
 const GAP: i32 = 12;
 const BAR_ROOM: i32 = 132;
 const PLOT: (i32, i32) = (720, 340);
+/// The ends of a plot's scale are this far inside its outline, which would hide a curve that runs along them.
+const INSET: i32 = 10;
 const LEAST_WIDTH: i32 = 720;
 const LEAST_BAR: i32 = 160;
 /// Further images start another row.
@@ -108,7 +110,8 @@ impl Painter {
                 let rect = Rect::new(BAR_ROOM, ABOVE, PLOT.0, PLOT.1);
                 self.plot_axes(canvas, rect, ruler, scale, &heading.units);
                 for ((name, points), ink) in lines.iter().zip([BLUE, RED, BLACK].into_iter().cycle()) {
-                    curve(canvas, rect, points.iter().map(|&(at, code)| (at, view.decode(code, scale))), ink);
+                    let points = points.iter().map(|&(at, code)| (at, view.decode(code, scale).map(inset)));
+                    curve(canvas, rect, points, ink);
                     legend.extend((!name.is_empty()).then_some((name.as_str(), ink.solid())));
                 }
             }
@@ -170,7 +173,7 @@ impl Painter {
     }
 
     fn plot_axes(&mut self, canvas: &mut Canvas, rect: Rect, ruler: &Ruler, scale: &Scale, units: &str) {
-        let ticks = scale.ticks(rect.height);
+        let ticks: Vec<_> = scale.ticks(rect.height).into_iter().map(|(at, text)| (inset(at), text)).collect();
         ticks.iter().for_each(|(at, _)| canvas.row(rect.x, rect.up(*at).round() as i32, rect.width).fill(GRID));
         canvas.outline(rect, BLACK.solid());
         self.side_axis(canvas, rect, Align::Right, &ticks, units);
@@ -203,6 +206,11 @@ impl Painter {
         let x = if is_left { text_x - widest - 8 } else { text_x + widest + 18 };
         self.small.write(canvas, (x, rect.y + rect.height / 2), Align::Upright, BLACK, label);
     }
+}
+
+/// A fraction of a plot's scale as a fraction of its height.
+fn inset(fraction: f64) -> f64 {
+    (f64::from(INSET) + fraction * f64::from(PLOT.1 - 2 * INSET)) / f64::from(PLOT.1)
 }
 
 fn ruler_ticks(ruler: &Ruler, most: i32) -> Vec<(f64, String)> {

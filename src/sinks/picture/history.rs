@@ -56,7 +56,7 @@ impl History {
 
     pub fn view(&self, log: bool) -> View {
         let ends = self.points.iter().flat_map(|point| [point.stats.min(), point.stats.max()]);
-        let mut coder = Coder::new(Scale::new(Extent::of(&ends.flatten().collect::<Vec<_>>()), None, log));
+        let mut coder = Coder::new(Scale::tight(Extent::of(&ends.flatten().collect::<Vec<_>>()), None, log));
         let [first, last] = [self.points.first(), self.points.last()].map(|end| end.map_or(0.0, |end| end.step as f64));
         let margin = ((last - first) * 0.02).max(0.5);
         let ruler = Ruler { label: "step".into(), low: first - margin, high: last + margin, counts: true };

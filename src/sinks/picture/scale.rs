@@ -8,6 +8,8 @@ use std::str::FromStr;
 const LOG_DEPTH: f64 = 1e-12;
 /// A signed logarithmic scale is linear within this share of its largest magnitude.
 const LINEAR_SHARE: f64 = 1e-6;
+/// Values of one sign that are within this share of the other's have the colour of zero: they are rounding errors.
+const UNSEEN_SHARE: f64 = 1e-3;
 const TINY: f64 = f64::MIN_POSITIVE;
 
 /// A value of `--range`.
@@ -103,12 +105,18 @@ pub struct Scale {
 impl Scale {
     /// A scale for these values: symmetric if they have both signs.
     pub fn new(extent: Extent, limits: Option<Limits>, log: bool) -> Scale {
+        let size = extent.max.max(-extent.min);
+        let is_signed = extent.max.min(-extent.min) > size * if log { LINEAR_SHARE } else { UNSEEN_SHARE };
+        Scale::tight(extent, limits.or((is_signed && size >= TINY).then_some(Limits(-size, size))), log)
+    }
+
+    /// A scale that reaches no further than the values or the limits.
+    pub fn tight(extent: Extent, limits: Option<Limits>, log: bool) -> Scale {
         let Extent { min, max, least_positive } = extent;
         let size = min.abs().max(max.abs());
         let (low, high) = match limits {
             Some(Limits(low, high)) => (low, high),
             None if min > max || size < TINY => (-1.0, 1.0),
-            None if min < 0.0 && max > 0.0 => (-size, size),
             None if min == max => (min.min(0.0), max.max(0.0)),
             None => (min, max),
         };
@@ -180,7 +188,7 @@ mod tests {
         for round in 0..20_000 {
             let mut random = || if rng.bool() { odd[rng.usize(..odd.len())] } else { f64::from_bits(rng.u64(..)) };
             let mut values: Vec<f64> = (0..round % 5).map(|_| random()).collect();
-            let scale = Scale::new(Extent::of(&values), None, round % 2 == 0);
+            let scale = [Scale::new, Scale::tight][round % 3 / 2](Extent::of(&values), None, round % 2 == 0);
             values.retain(|value| value.is_finite());
             values.sort_by(f64::total_cmp);
             let fractions: Vec<f64> = values.iter().map(|&value| scale.fraction(value)).collect();
@@ -196,6 +204,7 @@ mod tests {
     fn signed_values_get_a_symmetric_scale_and_a_log_scale_starts_at_the_least_positive_one() {
         let ends = |values: &[f64], log| Some(Scale::new(Extent::of(values), None, log)).map(|it| (it.low, it.high));
         assert_eq!(ends(&[-1.0, f64::NAN, 4.0, f64::INFINITY], false), Some((-4.0, 4.0)));
+        assert_eq!(ends(&[-1e-16, 4.0], false), Some((-1e-16, 4.0)));
         assert_eq!(ends(&[2.0, 4.0], false), Some((2.0, 4.0)));
         assert_eq!(ends(&[0.0, 0.01, 4.0], true), Some((0.01, 4.0)));
     }
