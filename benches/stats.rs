@@ -9,7 +9,7 @@ use multiversion::multiversion;
 use std::hint::black_box;
 use std::time::Instant;
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn read(words: &[u64]) -> u64 {
     words.iter().fold(0, |all, word| all ^ word)
 }

@@ -1,7 +1,7 @@
-//! Minimum, maximum, sum and counts in one pass: with AVX2 where the processor has it, and otherwise in a plain loop.
+//! Minimum, maximum, sum and counts in one pass: in vectors where the processor has them, and otherwise in a plain loop.
 
 #[cfg(target_arch = "x86_64")]
-mod avx2;
+mod x86;
 
 use super::{Scalar, Wide};
 use crate::with_type;
@@ -47,13 +47,18 @@ impl Default for Stats {
 impl Stats {
     /// The statistics of a packed, aligned array, leaving out the values that equal `fill`.
     pub fn of(bytes: &[u8], dtype: DType, fill: Option<Wide>) -> Stats {
+        Stats::by_kernel(0, bytes, dtype, fill)
+    }
+
+    /// The kernels that the processor has are ranked from 0, the widest.
+    fn by_kernel(rank: usize, bytes: &[u8], dtype: DType, fill: Option<Wide>) -> Stats {
         let fill = fill.filter(|_| !dtype.is_complex()).and_then(|fill| {
             let stored = with_type!(dtype, T => T::narrow(fill).widen());
             (stored.real() == fill.real() || dtype.is_float()).then_some(stored)
         });
         let mut stats = Stats::default();
         #[cfg(target_arch = "x86_64")]
-        let bytes = avx2::add(&mut stats, bytes, dtype, fill);
+        let bytes = x86::kernels().nth(rank).map_or(bytes, |kernel| x86::add(kernel, &mut stats, bytes, dtype, fill));
         bytes.chunks(CHUNK).for_each(|chunk| stats.merge(&plain(chunk, dtype, fill)));
         stats
     }
@@ -143,7 +148,7 @@ mod tests {
     #[test]
     fn every_type_agrees_with_a_plain_loop() {
         let mut rng = fastrand::Rng::with_seed(3);
-        for round in 0..120 {
+        for (rank, round) in (0..240).map(|round| (round / 120, round)) {
             for dtype in DType::ALL {
                 let len = rng.usize(0..5 * CHUNK / dtype.size()) >> (round % 3 * 5);
                 let rarity = [5, 2000, 20_000, 100_000, 2000][round % 5];
@@ -157,7 +162,8 @@ mod tests {
                 let fill = (round % 2 == 1 && !dtype.is_complex()).then_some(Wide::Integer(7));
                 let (stats, values): (Stats, Vec<Wide>) = with_type!(dtype, T => {
                     let values: Vec<T> = (0..len).map(|_| T::narrow(random())).collect();
-                    (Stats::of(cast_slice(&values), dtype, fill), values.iter().map(|value| value.widen()).collect())
+                    let stats = Stats::by_kernel(rank, cast_slice(&values), dtype, fill);
+                    (stats, values.iter().map(|value| value.widen()).collect())
                 });
                 let real = |value: &Wide| if let Wide::Complex(x, y) = value { x.hypot(*y) } else { value.real() };
                 let values: Vec<f64> = values.iter().map(real).collect();
@@ -199,9 +205,10 @@ mod tests {
                 for fill in [None, Some(ends[0]), Some(ends[1])] {
                     let (fast, slow) = with_type!(dtype, T => {
                         let values = [ends[a], ends[b]].map(T::narrow).repeat(CHUNK / 2 / dtype.size());
-                        (Stats::of(cast_slice(&values), dtype, fill), plain(cast_slice(&values), dtype, fill))
+                        let bytes = cast_slice(&values);
+                        ([0, 1].map(|rank| Stats::by_kernel(rank, bytes, dtype, fill)), plain(bytes, dtype, fill))
                     });
-                    assert_eq!(fast, slow, "{dtype:?} {fill:?}");
+                    assert_eq!(fast, [slow; 2], "{dtype:?} {fill:?}");
                 }
             }
         }
