@@ -40,7 +40,7 @@ def meep(tmp_path_factory):
 
 def test_the_picture_changes_as_steps_arrive(meep):
     page, view, read = meep
-    choose(page, field="ez", map="viridis", scale="linear", view="xy")
+    choose(page, field="ez", map="viridis", scale="linear", range="full", view="xy")
     first = view.frame("ez")["step"]
     for step in range(first, first + 3):
         if step > first:
@@ -50,14 +50,14 @@ def test_the_picture_changes_as_steps_arrive(meep):
         now, before = read("ez", step), read("ez", step - 1)
         until(lambda now=now: shows(page, "#xy", now[:, :, 7], now.min(), now.max()))
         assert not shows(page, "#xy", before[:, :, 7], before.min(), before.max())
-    expect(page.locator(".row .name")).to_have_text(["eps", "ez", "hx", "hy", "hz"])
-    expect(page.locator(".row").nth(1)).to_contain_text(f"24 × 18 × 15 · float64step {step}")
+    expect(page.locator(".row .name")).to_have_text(["ez", "hx", "hy", "hz", "eps"])
+    expect(page.locator(".row").first).to_contain_text(f"24 × 18 × 15 · float64step {step}")
 
 
 def test_no_slice_is_transposed_or_mirrored(meep):
     page, _, read = meep
     ez = read("ez", 1)
-    choose(page, field="ez", step=1, map="viridis", scale="linear", at="7,11,5")
+    choose(page, field="ez", step=1, map="viridis", scale="linear", range="full", at="7,11,5")
     for pane, values in {"#xy": ez[:, :, 5], "#xz": ez[:, 11, :], "#yz": ez[7]}.items():
         until(lambda pane=pane, values=values: shows(page, pane, values, ez.min(), ez.max()))
         for wrong in values[::-1], values[:, ::-1], values.T:
@@ -86,7 +86,7 @@ def test_the_3d_view_is_not_transposed_or_mirrored(meep, render):
 def test_the_probe_equals_the_file(meep):
     page, _, read = meep
     hx, hy, hz = (read(name, 2) for name in ("hx", "hy", "hz"))
-    choose(page, field="hy", step=2, map="viridis", scale="linear", at="7,11,5")
+    choose(page, field="hy", step=2, map="viridis", scale="linear", range="full", at="7,11,5")
     until(lambda: shows(page, "#xz", hy[:, 11, :], hy.min(), hy.max()))
     for i, k in np.random.default_rng(1).integers(0, (24, 15), (5, 2)):
         point_at(page, "#xz", (24, 15), (i, k))

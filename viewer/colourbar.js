@@ -13,12 +13,26 @@ const BINS = 59;
 /** @param {Plot} plot @param {Scene} scene @param {Scale} scale */
 export function drawColourbar(plot, scene, scale) {
   if (!plot.begin()) return;
-  const box = { x: 12, y: 32, width: 11, height: Math.max(plot.height - 56, 8) };
+  const box = { x: 12, y: 40, width: 11, height: Math.max(plot.height - 64, 8) };
   for (let y = 0; y < box.height; y++) {
     plot.context.fillStyle = colourAt(scale, 1 - (y + 0.5) / box.height);
     plot.context.fillRect(box.x, box.y + y, box.width, Math.min(2, box.height - y));
   }
   plot.outline(box);
+  // An arrow says that values lie beyond that end.
+  scale.isCut.forEach((isCut, end) => {
+    if (!isCut) return;
+    const [base, tip] = end ? [box.y - 3, box.y - 12] : [box.y + box.height + 3, box.y + box.height + 12];
+    const { context } = plot;
+    context.fillStyle = colourAt(scale, end);
+    context.beginPath();
+    context.moveTo(box.x, base);
+    context.lineTo(box.x + box.width / 2, tip);
+    context.lineTo(box.x + box.width, base);
+    context.closePath();
+    context.stroke();
+    context.fill();
+  });
   for (const { value, text } of scale.range.ticks(box.height / 70)) {
     const y = box.y + (1 - scale.range.place(value)) * box.height;
     plot.block({ x: box.x + box.width, y: Math.round(y - 0.5), width: 4, height: 1 }, "frame");

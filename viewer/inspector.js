@@ -26,14 +26,13 @@ let shown = null;
 const segments = (name) => /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(`[data-${name}]`));
 
 /** A range that was locked for one kind of scale seldom suits another. @param {string} scale */
-export const setScale = (scale) => change({ scale, lock: "", level: "", curve: "" });
+export const setScale = (scale) =>
+  change({ scale, range: settings.range === "full" ? "full" : "", level: "", curve: "" });
 
-export function toggleLock() {
-  if (shown)
-    change({
-      lock: shown.scale.isLocked ? "" : [shown.scale.range.low, shown.scale.range.high].join(),
-      scale: shown.scale.kind,
-    });
+/** @param {string} mode */
+export function setRangeMode(mode) {
+  if (mode !== "locked") change({ range: mode === "full" ? mode : "" });
+  else if (shown) change({ range: [shown.scale.range.low, shown.scale.range.high].join(), scale: shown.scale.kind });
 }
 
 /** @param {HTMLInputElement} input */
@@ -51,7 +50,7 @@ function editRange(input) {
   input.setCustomValidity(
     isValid ? "" : `Give a number${kind === "log" ? " above 0" : ""}, with the low end below the high end.`,
   );
-  if (input.reportValidity()) change({ lock: ends.join(), scale: kind });
+  if (input.reportValidity()) change({ range: ends.join(), scale: kind });
 }
 
 for (const name of ["view", "render"]) {
@@ -63,7 +62,7 @@ for (const name of ["part", "vector", "component", "map", "detail"]) {
   select.onchange = () => change({ [name]: select.value });
 }
 for (const input of [low, high]) input.onchange = () => editRange(input);
-byId("lock").onclick = toggleLock;
+for (const button of segments("range")) button.onclick = () => setRangeMode(button.dataset.range ?? "");
 level.oninput = () => change({ level: level.value });
 aspect.onchange = () => change({ aspect: String(aspect.checked) });
 cutaway.onchange = () => change({ cutaway: cutaway.checked ? "1" : "" });
@@ -155,7 +154,8 @@ export function showInspector(scene, scale, state) {
   const { layout } = scene;
   const { range } = scale;
   shown = { layout, scale };
-  for (const [name, value] of Object.entries({ view: settings.view, render: settings.render, scale: scale.kind })) {
+  const chosen = { view: settings.view, render: settings.render, scale: scale.kind, range: scale.mode };
+  for (const [name, value] of Object.entries(chosen)) {
     for (const button of segments(name)) button.setAttribute("aria-pressed", String(button.dataset[name] === value));
   }
   showComponents(scene);
@@ -165,8 +165,6 @@ export function showInspector(scene, scale, state) {
   for (const input of [low, high].filter((input) => input !== document.activeElement)) {
     input.value = number(input === low ? range.low : range.high, digits);
   }
-  setText(byId("lock"), scale.isLocked ? "Locked" : "Auto");
-  byId("lock").setAttribute("aria-pressed", String(scale.isLocked));
 
   byId("views").hidden = layout.shown.length < 3;
   byId("solid").hidden = byId("volume").hidden;

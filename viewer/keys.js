@@ -2,7 +2,7 @@
 
 import { byId, fill, find, make } from "./dom.js";
 import { look, resetZoom } from "./geometry.js";
-import { setScale, toggleLock } from "./inspector.js";
+import { setRangeMode, setScale } from "./inspector.js";
 import { filter, stepField } from "./list.js";
 import { maps } from "./scale.js";
 import { change, settings } from "./settings.js";
@@ -38,7 +38,7 @@ export function listenToKeys(timeline, shown) {
    * @type {[string[], string, (which: number) => void][]}
    */
   const bindings = [
-    [[" "], "Pause, or follow the run", () => timeline.toggle()],
+    [[" "], "Pause, follow the run, or play it again", () => timeline.toggle()],
     [["ArrowLeft", "ArrowRight"], "Previous or next step", (which) => timeline.stepBy(2 * which - 1)],
     [["Home", "End"], "Oldest step kept, or the latest", (which) => (which ? change({ step: "" }) : timeline.goTo(0))],
     [["ArrowUp", "ArrowDown"], "Previous or next field", (which) => stepField(2 * which - 1)],
@@ -54,7 +54,7 @@ export function listenToKeys(timeline, shown) {
       "Linear, symmetric or log scale",
       () => setScale(after(["linear", "symmetric", "log"], shown()?.scale.kind)),
     ],
-    [["l"], "Lock the range", toggleLock],
+    [["l"], "Lock the range", () => setRangeMode(shown()?.scale.mode === "locked" ? "auto" : "locked")],
     [["i"], "Volume or isosurface", () => change({ render: after(["volume", "surface"], settings.render) })],
     [["x"], "Cut the 3D view open", () => change({ cutaway: settings.cutaway ? "" : "1" })],
     [["p"], "Save a picture", () => byId("save").click()],

@@ -57,10 +57,11 @@ function newRow(name) {
 function update(element, row) {
   const [, spark, ...lines] = element.children;
   spark.firstElementChild?.setAttribute("d", sparkline(row.points));
+  const isOnce = row.step === 0 && row.reading === "written once";
   const texts = [
     dotted(shape(row.shape), row.dtype),
-    dotted(`step ${row.step}`, row.time !== null && `t = ${number(row.time)}`),
-    row.reading,
+    dotted(isOnce ? row.reading : `step ${row.step}`, row.time !== null && `t = ${number(row.time)}`),
+    isOnce ? "" : row.reading,
     dotted(
       row.alerted && "alert",
       ...row.labels,

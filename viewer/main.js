@@ -88,7 +88,8 @@ const refreshList = serial(async () => {
 const refresh = serial(async () => {
   try {
     let next = state;
-    if (needsState || !next) {
+    // With the link down, what has been fetched can still be zoomed, turned and laid out.
+    if (!next || (needsState && link !== "lost")) {
       needsState = false;
       const step = /^\d{1,15}$/.test(settings.step) ? settings.step : null;
       next = await get("state", { page, field: settings.field || null, step, family: settings.component === "family" });
@@ -122,6 +123,7 @@ async function follow() {
     try {
       if (maps.size === 0) setMaps(await get("maps"));
       version = await get("news", { since: link === "open" ? version : 0 });
+      if (link === "lost") link = "open";
       const rested = sleep(document.hidden ? RETRY_MS : FRAME_MS);
       needsState = true;
       await refresh();

@@ -8,6 +8,13 @@ import { numbers, settings } from "./settings.js";
 
 /** A log scale of values that reach zero spans this many powers of ten. */
 const DECADES = 6;
+/**
+ * A few extreme cells, such as a point source, would leave no colours for the rest. So the automatic range reaches
+ * only `HEADROOM` times as far as all but the outermost `OUTLIERS` of the cells, and at least `LEAST_REACH` of the way.
+ */
+const OUTLIERS = 1e-3;
+const HEADROOM = 1.25;
+const LEAST_REACH = 1 / 8;
 
 /** The server's colour maps, each as 256 RGBA words. @type {Map<string, Uint32Array<ArrayBuffer>>} */
 export const maps = new Map();
@@ -57,8 +64,9 @@ export class Range {
 }
 
 /**
- * @typedef {{range: Range, kind: string, isLocked: boolean, map: string, colours: Uint32Array<ArrayBuffer>,
- *   key: string}} Scale `key` differs whenever a value's colour may.
+ * @typedef {{range: Range, kind: string, mode: string, isCut: boolean[], map: string,
+ *   colours: Uint32Array<ArrayBuffer>, key: string}} Scale
+ *   `isCut` tells for each end whether values lie beyond it. `key` differs whenever a value's colour may.
  */
 
 /** @type {WeakMap<Cut, number[]>} */
@@ -86,6 +94,31 @@ function dataRange(scene) {
   return seen.length > 0 ? [Math.min(...seen), Math.max(...seen)] : [0, 0];
 }
 
+/** @type {WeakMap<Cut, Float32Array>} */
+const sorted = new WeakMap();
+
+/**
+ * The extremes, drawn in where only a few cells reach them.
+ * @param {Scene} scene @param {number[]} extremes @param {boolean} isSymmetric
+ */
+function withoutOutliers(scene, extremes, isSymmetric) {
+  const cut = scene.cut("overview");
+  if (!cut || scene.layout.shown.length < 2 || scene.part === "phase") return extremes;
+  const values = sorted.get(cut) ?? cut.values.filter(Number.isFinite).sort();
+  sorted.set(cut, values);
+  const few = Math.floor(values.length * OUTLIERS);
+  if (few === 0) return extremes;
+  const [low, median, high] = [few, values.length >> 1, values.length - 1 - few].map(
+    (rank) => values[rank] * cut.scale + cut.offset,
+  );
+  const middle = isSymmetric ? 0 : median;
+  return [low, high].map((most, end) => {
+    const share = (HEADROOM * (most - middle)) / (extremes[end] - middle);
+    // With no spread at all, the few cells are the picture.
+    return share < 1 && low < high ? middle + Math.max(share, LEAST_REACH) * (extremes[end] - middle) : extremes[end];
+  });
+}
+
 /**
  * Whether the values swing about zero. It is judged over the whole run, so that the colours do not flicker.
  * @param {Scene} scene @param {Point[]} points
@@ -100,10 +133,12 @@ function swings(scene, points) {
 export function scaleOf(scene, points, isDark) {
   const given = ["linear", "symmetric", "log"].find((kind) => kind === settings.scale);
   const kind = given ?? (swings(scene, points) ? "symmetric" : "linear");
-  const [min, max] = dataRange(scene);
+  const all = dataRange(scene);
+  const [min, max] =
+    kind === "log" || settings.range === "full" ? all : withoutOutliers(scene, all, kind === "symmetric");
   const reach = Math.max(-min, max);
   const automatic = kind === "symmetric" ? [-reach, reach] : kind === "log" && max < 0 ? [-max, -min] : [min, max];
-  const ends = numbers("lock", automatic);
+  const ends = numbers("range", automatic);
   const range = new Range(ends[0], ends[1], kind === "log");
   const diverging = isDark ? "ice-fire" : "blue-red";
   const fitting = scene.part === "phase" ? "cyclic" : kind === "symmetric" ? diverging : "viridis";
@@ -112,7 +147,8 @@ export function scaleOf(scene, points, isDark) {
   return {
     range,
     kind,
-    isLocked: ends !== automatic,
+    mode: ends !== automatic ? "locked" : settings.range === "full" ? "full" : "auto",
+    isCut: [range.place(kind === "log" ? Math.max(all[0], 0) : all[0]) < 0, all.some((end) => range.place(end) > 1)],
     map,
     colours,
     key: [range.low, range.high, kind, map, isDark].join(),

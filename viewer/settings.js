@@ -18,7 +18,8 @@ const DEFAULTS = {
   swap: "",
   map: "",
   scale: "",
-  lock: "",
+  /** The two ends of the scale, or "full" for the extremes of each frame. */
+  range: "",
   render: "volume",
   level: "",
   curve: "",
@@ -32,7 +33,7 @@ const DEFAULTS = {
 /** @typedef {keyof Settings} Name */
 
 /** What only makes sense for one field, and for fields of one shape. @type {Name[]} */
-const OF_FIELD = ["part", "vector", "component", "lock", "level", "curve"];
+const OF_FIELD = ["part", "vector", "component", "range", "level", "curve"];
 /** @type {Name[]} */
 const OF_SHAPE = ["at", "zoom", "centre", "aspect"];
 const NAMES = /** @type {Name[]} */ (Object.keys(DEFAULTS));

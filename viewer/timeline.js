@@ -10,6 +10,9 @@ import { change, settings } from "./settings.js";
 /** @import {Spot} from "./dom.js" */
 /** @import {Scene} from "./scene.js" */
 
+/** The least time for which a step is shown while the history plays. */
+const PLAY_MS = 90;
+
 export class Timeline extends Plot {
   /** @param {string} id */
   constructor(id) {
@@ -17,6 +20,10 @@ export class Timeline extends Plot {
     /** @type {Field | null} */
     this.field = null;
     this.first = 0;
+    this.isFinished = false;
+    /** The setting of the step while the history plays; any other choice of step stops it. @type {string | null} */
+    this.playing = null;
+    this.timer = 0;
     const scrub = (/** @type {Spot} */ { x }) =>
       this.field &&
       this.goTo(Math.round(this.first + ((x - this.box.x) / this.box.width) * (this.field.step - this.first)));
@@ -49,8 +56,38 @@ export class Timeline extends Plot {
     this.goTo(now + by, (step) => (step - now) * by > 0);
   }
 
+  /** Pauses or follows a running job; plays the history of one that has finished, or stops that. */
   toggle() {
-    change({ step: settings.step ? "" : String(this.field?.frame?.step ?? "") });
+    if (!this.isFinished) return change({ step: settings.step ? "" : String(this.field?.frame?.step ?? "") });
+    if (this.playing === null) this.play();
+    else this.stop();
+    this.showButton();
+  }
+
+  stop() {
+    clearTimeout(this.timer);
+    this.playing = null;
+  }
+
+  /** Goes on to the next step, or from the last to the first, as soon as the one before is on screen. */
+  play() {
+    const { frame, kept = [] } = this.field ?? {};
+    if (this.playing !== null && this.playing !== settings.step) return;
+    if (frame && (this.playing === null || this.playing === String(frame.step))) {
+      if (frame.step === kept.at(-1)?.[1]) this.goTo(0);
+      else this.stepBy(1);
+    }
+    this.playing = settings.step;
+    this.timer = setTimeout(() => this.play(), PLAY_MS);
+  }
+
+  showButton() {
+    if (this.playing !== settings.step) this.stop();
+    const follow = find("follow", HTMLButtonElement);
+    const isStill = this.isFinished ? this.playing === null : settings.step !== "";
+    setText(follow, !isStill ? "Pause" : this.isFinished ? "Play" : "Go live");
+    follow.disabled = this.isFinished && this.field?.kept[0][0] === this.field?.kept.at(-1)?.[1];
+    follow.classList.toggle("paused", isStill && !follow.disabled);
   }
 
   /** @param {Scene} scene @param {boolean} isFinished @param {boolean} isLog */
@@ -59,10 +96,8 @@ export class Timeline extends Plot {
     setText(byId("plotted"), own || (isComplex ? "magnitude:" : isLog ? "absolute, log:" : ""));
     const { frame, kept } = (this.field = field);
     if (!frame) return;
-    const follow = find("follow", HTMLButtonElement);
-    setText(follow, isFinished ? "Last step" : settings.step ? "Go live" : "Pause");
-    follow.disabled = isFinished && !settings.step;
-    follow.classList.toggle("paused", settings.step !== "");
+    this.isFinished = isFinished;
+    this.showButton();
     find("back", HTMLButtonElement).disabled = frame.step === kept[0][0];
     find("forward", HTMLButtonElement).disabled = frame.step === kept[kept.length - 1][1];
     setText(

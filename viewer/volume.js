@@ -39,9 +39,15 @@ function cameraOf(layout, width, height) {
   const [turn, tilt] = orbit().map((degrees) => (degrees * Math.PI) / 180);
   const sizes = layout.shown.map((ruler) => (layout.isTrue ? ruler.size : 1));
   const forward = [-Math.sin(turn) * Math.cos(tilt), Math.cos(turn) * Math.cos(tilt), -Math.sin(tilt)];
-  const reach = 1.1 / DISTANCE / clamp(orbit()[2], 0.4, 12) / Math.min(width, height);
   const eye = forward.map((part) => -DISTANCE * part);
   const corner = sizes.map((size) => size / Math.hypot(...sizes));
+  // The box fits however it is turned, so that turning it leaves its size alone.
+  const radius = Math.hypot(corner[0], corner[1]);
+  const [sine, cosine] = [Math.abs(Math.sin(tilt)), Math.cos(tilt)];
+  const nearest = [radius * sine + corner[2] * cosine, DISTANCE - Math.abs(radius * cosine - corner[2] * sine)];
+  const across = (1.12 * radius) / (DISTANCE - corner[2] * sine) / width;
+  const reach =
+    Math.max(across, Math.max(nearest[0] / nearest[1], 0.16) / (height * 0.97)) / clamp(orbit()[2], 0.4, 12);
   const chosen = layout.shown.map((ruler) => (ruler.position(layout.at[ruler.axis]) - ruler.low) / ruler.size);
   return {
     notch: settings.cutaway ? corner.map((half, axis) => (2 * chosen[axis] - 1) * half) : eye,
@@ -186,7 +192,10 @@ export class VolumePane extends Plot {
     const lag =
       frame.edition === wanted.scene.frame.edition
         ? []
-        : [`step ${frame.step}`, ...frame.labels.filter((label) => label === "partial")];
+        : [
+            frame.step !== wanted.scene.frame.step && `step ${frame.step}`,
+            ...frame.labels.filter((label) => label === "partial"),
+          ];
     const caveats = dotted(...lag, isThinned(picture.cut) && "downsampled", !layout.isTrue && "stretched");
     this.caption(
       `${settings.render === "surface" ? "Isosurface" : "Volume"}${settings.cutaway ? ", cut open" : ""}`,

@@ -14,6 +14,7 @@ use axum::{Json, Router};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -114,6 +115,7 @@ async fn fields(State(shared): State<Arc<Shared>>, Query(ask): Query<Ask>) -> Js
     let chosen = ask.fields(&store).map(|fields| fields[0]);
     let mut listed: Vec<usize> = (0..store.fields.len()).filter(matches).collect();
     let count = listed.len();
+    listed.sort_by_key(|&field| Reverse(store.fields[field].kind()));
     listed.truncate(MOST_ROWS);
     listed.extend(chosen.filter(|chosen| matches(chosen) && !listed.contains(chosen)));
     let with_points = |field: usize, most: usize| {

@@ -134,7 +134,7 @@ pub fn encode(samples: &Samples) -> (Vec<u32>, f64, f64) {
     let (min, max) = finite.fold((f64::MAX, f64::MIN), |(min, max), &value| (min.min(value), max.max(value)));
     let offset = if min <= max && max - min < min.abs() / 64.0 { min } else { 0.0 };
     let reach = (max - offset).abs().max((min - offset).abs());
-    let scale = if reach < 1e-15 || reach > 1e30 { reach.max(f64::MIN_POSITIVE) } else { 1.0 };
+    let scale = if (1e-15..=1e30).contains(&reach) { 1.0 } else { reach.max(f64::MIN_POSITIVE) };
     let word = |(value, mark): (&f64, &Mark)| match mark {
         Mark::Value if value.is_nan() => f32::NAN.to_bits(),
         Mark::Value => (((value - offset) / scale) as f32).to_bits(),

@@ -41,10 +41,15 @@ impl Entry {
         self.interval.is_some_and(|interval| self.arrived.elapsed() > STALE_AFTER.max(STALE_INTERVALS * interval))
     }
 
+    /// The list has volumes first, then images, lines and numbers, and of each kind first the fields that change.
+    pub fn kind(&self) -> (usize, bool) {
+        (self.head.shape.iter().filter(|&&length| length > 1).count().min(3), self.head.step > 0)
+    }
+
     /// The field that ranks highest opens by itself: the largest 3D one, and of equals one that changes.
     fn rank(&self) -> (usize, u64, bool) {
-        let shape = &self.head.shape;
-        (shape.iter().filter(|&&length| length > 1).count().min(3), shape.iter().product(), self.head.step > 0)
+        let (axes, changes) = self.kind();
+        (axes, self.head.shape.iter().product(), changes)
     }
 }
 
