@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from harness import until
+from harness import script, until
 from PIL import Image
 from playwright.sync_api import expect
-from viewing import choose, chromium, image_box, opened, pixels, point_at, shows, viewed
+from viewing import choose, chromium, image_box, in_terminal, opened, pixels, point_at, shows, viewed
 
 RAMP = np.arange(48.0).reshape(6, 8) ** 1.5
 
@@ -106,6 +106,51 @@ def test_scales(job):
         assert shows(page, "#xy", RAMP.T, 0, RAMP.max())
 
 
+def test_the_automatic_range_lets_outliers_saturate_and_says_so(job):
+    view, page = job
+    view.do("a = np.tile(np.linspace(-1, 1, 100), (100, 1)); a[5, 5] = 6; f['u'] = a")
+
+    def has_arrow():
+        return pixels(page, "#colourbar")[33, 17, 3] == 255
+
+    until(lambda: page.input_value("#high") and range_of(page) == [-1.25, 1.25] and has_arrow())
+    page.click("[data-range=full]")
+    until(lambda: range_of(page) == [-6, 6] and not has_arrow())
+
+
+def test_the_volume_has_a_clear_background_and_follows_the_pointer(job):
+    view, page = job
+    view.do("a = np.full((20, 20, 20), 9.0); a[2:8, 2:8, 2:8] = 1; f['u'] = a")
+
+    def solid():
+        page.wait_for_selector("#volume[aria-busy=false]")
+        return pixels(page, "#volume")[..., 3] > 200
+
+    before = solid()
+    assert 0.01 < before.mean() < 0.08
+    page.locator("#volume").drag_to(page.locator("#volume"), target_position={"x": 10, "y": 100})
+    until(lambda: (solid() & before).sum() < before.sum() / 2)
+    page.locator("#transfer").click(position={"x": 230, "y": 6})
+    until(lambda: solid().mean() > 0.2)
+
+
+def test_a_finished_run_plays_and_a_page_outlasts_its_server(browser, tmp_path):
+    """The view of a job that has ended is kept up here by a terminal."""
+    source = "d = h5py.File('a.h5', 'w').create_dataset('u', (4, 6, 8), 'f8')\nfor n in range(3): d[...] = n"
+    with in_terminal(tmp_path, script(source)) as (view, press), opened(browser, view.address) as page:
+        expect(page.locator("#status")).to_have_text("Finished")
+        page.get_by_text("Play", exact=True).click()
+        for step in 1, 2, 0:
+            page.wait_for_function(f"() => document.getElementById('step').textContent == 'Step {step}'")
+        page.keyboard.press("Space")
+        expect(page.locator("#follow")).to_have_text("Play")
+        press(b"\x03")
+        expect(page.locator("#status")).to_have_text("Finished · h5shim has exited")
+        page.keyboard.press("3")
+        expect(page.locator("#xy")).to_be_hidden()
+        until(lambda: image_box(pixels(page, "#xz"))[3] > 400)
+
+
 def test_components_and_exact_values(job):
     view, page = job
     view.do("f['c'] = ramp - 1j * ramp[::-1]; f['v'] = np.stack([ramp, -ramp[::-1]], -1)")
@@ -199,6 +244,14 @@ def test_whatever_is_amiss_is_labelled(job):
     assert view.process.wait(30) == 0
     expect(labels).to_contain_text("finished")
     expect(page.locator("#status")).to_have_text("Finished · h5shim has exited")
+
+
+def test_skipped_frames_are_counted(job):
+    view, page = job
+    view.do("d = f.create_dataset('u', data=ramp)")
+    until(lambda: view.do("for n in range(5000): d.id.write(*[h5py.h5s.ALL] * 2, ramp)") or view.get("fields")["rows"][0]["skipped"])
+    expect(page.locator("#labels")).to_contain_text(re.compile(r"\d skipped"))
+    expect(page.locator(".row .flags")).to_contain_text(re.compile(r"\d skipped"))
 
 
 def test_the_page_reconnects(job):

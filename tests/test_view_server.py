@@ -1,8 +1,5 @@
 """The live view's server: who gets data, what it keeps, and when it ends."""
 
-import os
-import pty
-import select
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -12,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from harness import H5SHIM, SHIM, call, new_feed, script, started, until
-from viewing import PUPPET, View, view_of, viewed
+from viewing import PUPPET, View, in_terminal, view_of, viewed
 
 DATA = ["news", "state", "fields", "cells", "probe", "maps"]
 
@@ -158,26 +155,14 @@ def test_attach_serves_a_running_job(tmp_path):
 
 
 def test_in_a_terminal_run_serves_until_ctrl_c(tmp_path):
-    terminal, inner = pty.openpty()
     job = script("h5py.File('out.h5', 'w')['u'] = [1, 2]; raise SystemExit(3)")
-    # Opening the terminal by name makes it the controlling one of the new session.
-    command = ["sh", "-c", 'exec "$@" <"$0" >"$0" 2>&1', os.ttyname(inner), H5SHIM, "run", "--view", "--", *job]
-    text = b""
-
-    def has_printed(words):
-        nonlocal text
-        text += os.read(terminal, 4096) if select.select([terminal], [], [], 0)[0] else b""
-        return words in text
-
-    with started(*command, cwd=tmp_path) as run, open(terminal), open(inner):
-        until(lambda: has_printed(b"Ctrl-C"))
-        view = View(text.decode())
+    with in_terminal(tmp_path, job) as (view, press):
         until(lambda: view.get("state")["finished"])
         with pytest.raises(subprocess.TimeoutExpired):
-            run.wait(1)
+            view.process.wait(1)
         assert view.frame("u")["max"] == 2
-        os.write(terminal, b"\x03")
-        assert run.wait(30) == 3
+        press(b"\x03")
+        assert view.process.wait(30) == 3
 
 
 def test_in_a_batch_job_run_exits_with_the_job(tmp_path):

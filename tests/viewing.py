@@ -4,7 +4,9 @@ import base64
 import io
 import json
 import os
+import pty
 import re
+import select
 import shutil
 import urllib.error
 import urllib.parse
@@ -98,6 +100,24 @@ def view_of(process):
 def viewed(folder, *options, command=PUPPET, **settings):
     with started(H5SHIM, "run", "--view", *options, "--", *command, cwd=folder, **settings) as process:
         yield view_of(process)
+
+
+@contextmanager
+def in_terminal(folder, job):
+    """Runs a job to its end in a terminal. Gives the view, and a function that types there."""
+    terminal, inner = pty.openpty()
+    # Opening the terminal by name makes it the controlling one of the new session.
+    command = ["sh", "-c", 'exec "$@" <"$0" >"$0" 2>&1', os.ttyname(inner), H5SHIM, "run", "--view", "--", *job]
+    text = b""
+
+    def has_ended():
+        nonlocal text
+        text += os.read(terminal, 4096) if select.select([terminal], [], [], 0)[0] else b""
+        return b"Ctrl-C" in text
+
+    with started(*command, cwd=folder) as run, open(terminal), open(inner):
+        until(has_ended)
+        yield View(text.decode(), run), lambda keys: os.write(terminal, keys)
 
 
 @contextmanager

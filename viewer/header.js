@@ -132,7 +132,8 @@ export function showHeader(state, link, scene, problem) {
   const [banner, alert] = [byId("alert"), state?.alert];
   banner.hidden = !alert;
   if (!state || !alert) return;
-  setText(banner, (banner.title = `${state.alerts > 1 ? counted(state.alerts, "alert") : "Alert"}: ${alert.message}`));
+  banner.title = dotted(alert.message, state.alerts > 1 && `${counted(state.alerts, "alert")} in all`);
+  setText(banner, banner.title);
   banner.onclick = () =>
     alert.field && open(alert.field, false, { step: String(alert.step ?? ""), at: alert.index?.join() ?? "" });
 }

@@ -128,10 +128,11 @@ function showSliders(layout) {
 }
 
 /** @param {Scene} scene @param {State} state */
-function showFacts({ frame, field, isComplex }, state) {
-  const value = (/** @type {number | null} */ x) =>
-    dotted(withUnits(number(x, 6), frame.units), isComplex && "magnitude");
+function showFacts({ frame, field, isComplex, component }, state) {
+  const value = (/** @type {number | null} */ x) => withUnits(number(x, 6), frame.units);
+  const own = component === "family" ? `${field.name} alone` : component && "all components";
   const facts = [
+    ["Of", dotted(own, isComplex && "magnitudes")],
     ["Max", value(frame.max)],
     ["Mean", value(frame.mean)],
     ["Min", value(frame.min)],

@@ -97,7 +97,7 @@ export class LinePane extends Plot {
     this.leftAxis(box, marks, toY);
     this.text(ruler.title, box.x + box.width / 2, box.y + box.height + 30, { align: "center" });
     this.caption(
-      withUnits(range.isLog ? "|value|" : "", scene.frame.units),
+      withUnits(range.isLog && (scene.frame.min ?? 0) < 0 ? "|value|" : "", scene.frame.units),
       isThinned(cut) ? "downsampled" : "",
       "muted",
     );

@@ -39,7 +39,11 @@ vec3 lit(vec3 colour, vec3 normal, vec3 ray) {
   normal = faceforward(normalize(normal + 1e-9), ray, normal);
   vec3 light = normalize(0.7 * normalize(up) - 0.45 * normalize(right) - forward);
   float shine = pow(max(dot(normal, normalize(light - ray)), 0.0), 48.0);
-  return colour * (0.38 + 0.68 * max(dot(normal, light), 0.0)) + 0.3 * shine;
+  float facing = max(dot(normal, light), 0.0);
+  // Shade deepens a pale colour, which dimming would turn grey.
+  float paleness = smoothstep(0.2, 0.6, min(colour.r, min(colour.g, colour.b)));
+  vec3 shaded = mix(colour * (0.5 + 0.7 * facing), pow(colour, vec3(5.0 - 3.2 * facing)), paleness);
+  return shaded + 0.3 * shine;
 }
 
 float band(float place) {
@@ -86,7 +90,7 @@ void main() {
     vec3 at = eye + (near + n * pace) * ray;
     vec2 here = read(at);
     vec4 matter = look(here.x);
-    float alpha = step(0.5, here.y) * (1.0 - exp(-160.0 * matter.a * matter.a * matter.a * pace));
+    float alpha = step(0.5, here.y) * (1.0 - exp(-220.0 * matter.a * matter.a * matter.a * pace));
     if (alpha > 0.004) {
       // Where values hardly change there is no surface to light.
       vec3 rise = slope(at);

@@ -1,5 +1,6 @@
 // The colour scale: which values it spans, and their colours.
 
+import { clamp } from "./dom.js";
 import { logTicks, ticks } from "./format.js";
 import { numbers, settings } from "./settings.js";
 
@@ -64,9 +65,10 @@ export class Range {
 }
 
 /**
- * @typedef {{range: Range, kind: string, mode: string, isCut: boolean[], map: string,
+ * @typedef {{range: Range, kind: string, mode: string, isCut: boolean[], background: number, map: string,
  *   colours: Uint32Array<ArrayBuffer>, key: string}} Scale
- *   `isCut` tells for each end whether values lie beyond it. `key` differs whenever a value's colour may.
+ *   `isCut` tells for each end whether values lie beyond it, and `background` is the place of the median.
+ *   `key` differs whenever a value's colour may.
  */
 
 /** @type {WeakMap<Cut, number[]>} */
@@ -94,28 +96,38 @@ function dataRange(scene) {
   return seen.length > 0 ? [Math.min(...seen), Math.max(...seen)] : [0, 0];
 }
 
-/** @type {WeakMap<Cut, Float32Array>} */
-const sorted = new WeakMap();
+/** @type {WeakMap<Cut, number[]>} */
+const spreads = new WeakMap();
+
+/**
+ * The lowest cell that is no outlier, the median and the highest, of a sample of the frame; empty if it has no values.
+ * @param {Scene} scene
+ */
+function spreadOf(scene) {
+  const cut = scene.cut("overview");
+  if (!cut) return [];
+  let found = spreads.get(cut);
+  if (!found) {
+    const values = cut.values.filter(Number.isFinite).sort();
+    const few = Math.floor(values.length * OUTLIERS);
+    const ranks = values.length > 0 ? [few, values.length >> 1, values.length - 1 - few] : [];
+    spreads.set(cut, (found = ranks.map((rank) => values[rank] * cut.scale + cut.offset)));
+  }
+  return found;
+}
 
 /**
  * The extremes, drawn in where only a few cells reach them.
  * @param {Scene} scene @param {number[]} extremes @param {boolean} isSymmetric
  */
 function withoutOutliers(scene, extremes, isSymmetric) {
-  const cut = scene.cut("overview");
-  if (!cut || scene.layout.shown.length < 2 || scene.part === "phase") return extremes;
-  const values = sorted.get(cut) ?? cut.values.filter(Number.isFinite).sort();
-  sorted.set(cut, values);
-  const few = Math.floor(values.length * OUTLIERS);
-  if (few === 0) return extremes;
-  const [low, median, high] = [few, values.length >> 1, values.length - 1 - few].map(
-    (rank) => values[rank] * cut.scale + cut.offset,
-  );
+  const [low, median, high] = spreadOf(scene);
+  // With no spread at all, the few cells are the picture.
+  if (!(low < high) || scene.layout.shown.length < 2 || scene.part === "phase") return extremes;
   const middle = isSymmetric ? 0 : median;
   return [low, high].map((most, end) => {
     const share = (HEADROOM * (most - middle)) / (extremes[end] - middle);
-    // With no spread at all, the few cells are the picture.
-    return share < 1 && low < high ? middle + Math.max(share, LEAST_REACH) * (extremes[end] - middle) : extremes[end];
+    return share < 1 ? middle + Math.max(share, LEAST_REACH) * (extremes[end] - middle) : extremes[end];
   });
 }
 
@@ -149,6 +161,7 @@ export function scaleOf(scene, points, isDark) {
     kind,
     mode: ends !== automatic ? "locked" : settings.range === "full" ? "full" : "auto",
     isCut: [range.place(kind === "log" ? Math.max(all[0], 0) : all[0]) < 0, all.some((end) => range.place(end) > 1)],
+    background: clamp(range.place(spreadOf(scene)[1]), 0, 1) || 0,
     map,
     colours,
     key: [range.low, range.high, kind, map, isDark].join(),

@@ -30,6 +30,7 @@ function arrange(layout) {
   for (const pane of panes) pane.canvas.hidden = !chosen.includes(pane);
   if (!chosen.includes(volume)) volume.wanted = null;
   colourbar.canvas.hidden = rank < 2;
+  document.body.classList.toggle("scalar", rank === 0);
   return chosen;
 }
 

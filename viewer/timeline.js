@@ -1,7 +1,7 @@
 // A field's minimum, maximum and mean over the run, with its alerts. It is also the control that goes back in time.
 
 import { byId, clamp, find, gestures, setText } from "./dom.js";
-import { counted, dotted, number, ticks, withUnits } from "./format.js";
+import { counted, digitsFor, dotted, number, ticks, withUnits } from "./format.js";
 import { Plot } from "./plot.js";
 import { Range } from "./scale.js";
 import { change, settings } from "./settings.js";
@@ -96,6 +96,7 @@ export class Timeline extends Plot {
     setText(byId("plotted"), own || (isComplex ? "magnitude:" : isLog ? "absolute, log:" : ""));
     const { frame, kept } = (this.field = field);
     if (!frame) return;
+    byId("time").classList.toggle("single", field.step === 0);
     this.isFinished = isFinished;
     this.showButton();
     find("back", HTMLButtonElement).disabled = frame.step === kept[0][0];
@@ -146,8 +147,10 @@ export class Timeline extends Plot {
     this.line(max, "high", { width: 1.5 });
     this.block(strip, "line");
     for (const [first, last] of field.kept) this.block({ ...strip, ...stretch(first, last) }, "accent", 0.55);
-    for (const value of [range.low, range.high])
-      this.text(number(value, 2), box.x - 8, toY(value), { align: "right", size: 10.5 });
+    const digits = Math.max(2, digitsFor(Math.max(-range.low, range.high), range.high - range.low) + 1);
+    const ends = [range.low, range.high].map((value) => ({ value, text: number(value, Math.min(digits, 6)) }));
+    for (const { value, text } of box.height > 120 ? range.ticks(box.height / 60) : ends)
+      this.text(text, box.x - 8, toY(value), { align: "right", size: 10.5 });
     for (const { value, text } of ticks(this.first, field.step, box.width / 90, true)) {
       this.text(text, toX(value), strip.y + 13, { align: "center", size: 10.5 });
     }

@@ -8,13 +8,17 @@ import { change, listOf, numbers, settings } from "./settings.js";
 /** @import {Spot} from "./dom.js" */
 /** @import {Scale} from "./scale.js" */
 
-/** Opacities at even steps along the colour scale. */
-const RAMP = [0, 0.06, 0.13, 0.2, 0.28, 0.36, 0.44, 0.53, 0.62, 0.71, 0.8, 0.9, 1];
+/** Opacities at even steps along a symmetric scale. */
 const VALLEY = [1, 0.96, 0.88, 0.76, 0.58, 0.27, 0, 0.27, 0.58, 0.76, 0.88, 0.96, 1];
 const INSET = 5;
 
-/** @param {Scale} scale */
-const curveOf = (scale) => numbers("curve", scale.kind === "symmetric" ? VALLEY : RAMP).map((y) => clamp(y, 0, 1));
+/** Unless the user has drawn it, it makes the background clear, wherever on the scale that lies. @param {Scale} scale */
+export function curveOf(scale) {
+  const last = VALLEY.length - 1;
+  const clear = Math.round(scale.background * last);
+  const slopes = VALLEY.map((_, at) => Math.abs(at - clear) / Math.max(clear, last - clear));
+  return numbers("curve", scale.kind === "symmetric" ? VALLEY : slopes).map((y) => clamp(y, 0, 1));
+}
 
 /** @param {number[]} curve @param {number} place */
 function opacityAt(curve, place) {
@@ -40,7 +44,7 @@ export class TransferEditor extends Plot {
   /** @param {string} id */
   constructor(id) {
     super(id);
-    this.curve = RAMP;
+    this.curve = VALLEY;
     gestures(this.canvas, {
       press: (at) => this.stroke(at, at),
       drag: (at, from) => this.stroke(at, from),

@@ -6,7 +6,7 @@ import { Plot } from "./plot.js";
 import { Raycaster } from "./raycast.js";
 import { isThinned, offsetsAlong } from "./scene.js";
 import { change, listOf, numbers, settings } from "./settings.js";
-import { levelsOf, tableOf } from "./transfer.js";
+import { curveOf, levelsOf, tableOf } from "./transfer.js";
 
 /** @import {Cut} from "./api.js" */
 /** @import {Layout} from "./geometry.js" */
@@ -150,7 +150,7 @@ export class VolumePane extends Plot {
     const camera = cameraOf(scene.layout, width, height);
     const [table, levels] = [tableOf(scale), settings.render === "surface" ? levelsOf(scale) : null];
     const cellsKey = JSON.stringify([scale.range, scene.layout.shown]);
-    const key = JSON.stringify([cellsKey, scale.key, camera, settings.curve, levels, width, height]);
+    const key = JSON.stringify([cellsKey, scale.key, camera, curveOf(scale), levels, width, height]);
     const isSame = this.picture?.key === key && this.picture.cut === loaded.cut;
     if (isSame && !(this.picture?.isDraft && this.mayRefine)) return;
 

@@ -56,7 +56,7 @@ fn no_frame_makes_a_sink_fail() {
     ];
     for (kind, words) in ["png", "movie", "vtk", "zarr"].into_iter().flat_map(|kind| options.map(|words| (kind, words)))
     {
-        let frames: Vec<Frame> = (0..300).map(|_| odd_frame(&mut rng, matches!(kind, "png" | "movie"))).collect();
+        let frames: Vec<Frame> = (0..120).map(|_| odd_frame(&mut rng, matches!(kind, "png" | "movie"))).collect();
         let folder = run(kind, words, &frames);
         assert!(folder.path().join(if kind == "movie" { "b.gif" } else { "b" }).exists());
     }

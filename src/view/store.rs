@@ -5,6 +5,7 @@ use super::history::{History, Limits};
 use super::series::Series;
 use crate::event::{Alert, Event, Settled};
 use crate::frame::Frame;
+use h5shim_feed::Dims;
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,7 +44,13 @@ impl Entry {
 
     /// The list has volumes first, then images, lines and numbers, and of each kind first the fields that change.
     pub fn kind(&self) -> (usize, bool) {
-        (self.head.shape.iter().filter(|&&length| length > 1).count().min(3), self.head.step > 0)
+        let long: Dims = self.head.shape.iter().copied().filter(|&length| length > 1).collect();
+        // The page shows such a short end axis as the components of a vector.
+        let is_short = |length: &u64| *length <= 3;
+        let has_components = long.iter().filter(|&&length| length > 4).count() + 1 == long.len()
+            && long.len() > 1
+            && (is_short(&long[0]) || is_short(&long[long.len() - 1]));
+        ((long.len() - usize::from(has_components)).min(3), self.head.step > 0)
     }
 
     /// The field that ranks highest opens by itself: the largest 3D one, and of equals one that changes.
