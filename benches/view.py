@@ -4,6 +4,7 @@ python benches/view.py slices    a 512³ float32 frame, in Chromium
 python benches/view.py meep      Meep alone, and with statistics and a watched view, in turns
 """
 
+# mypy: disable-error-code="import-not-found, no-untyped-call"
 import argparse
 import http.client
 import json

@@ -1,6 +1,8 @@
 """The live view's page in Chromium, against an h5py writer."""
 
+import itertools
 import re
+import signal
 
 import numpy as np
 import pytest
@@ -128,7 +130,7 @@ def test_the_volume_has_a_clear_background_and_follows_the_pointer(job):
 
     before = solid()
     assert 0.01 < before.mean() < 0.08
-    page.locator("#volume").drag_to(page.locator("#volume"), target_position={"x": 10, "y": 100})
+    page.locator("#volume").drag_to(page.locator("#volume"), target_position={"x": 330, "y": 150})
     until(lambda: (solid() & before).sum() < before.sum() / 2)
     page.locator("#transfer").click(position={"x": 230, "y": 6})
     until(lambda: solid().mean() > 0.2)
@@ -201,8 +203,12 @@ def test_zooming_into_a_large_image_brings_every_cell(job):
         return np.array([row, column])
 
     expect(page.locator("#probe-where")).to_have_text("[1500, 2000]")
-    start = probed(200, 150)
-    for _ in range(8):
+    # The cell under the pointer stays there, once the image fills the pane.
+    pane.hover(position={"x": 200, "y": 150})
+    page.mouse.wheel(0, -150)
+    until(lambda: "zoom" in page.evaluate("location.hash"))
+    start = probed(202, 152)
+    for _ in range(7):
         page.mouse.wheel(0, -150)
     expect(pane).to_have_attribute("aria-label", "")
     zoomed = probed(204, 154)
@@ -246,10 +252,21 @@ def test_whatever_is_amiss_is_labelled(job):
     expect(page.locator("#status")).to_have_text("Finished · h5shim has exited")
 
 
+@pytest.mark.parametrize("job", [("--memory", "32MiB")], indirect=True)
 def test_skipped_frames_are_counted(job):
     view, page = job
-    view.do("d = f.create_dataset('u', data=ramp)")
-    until(lambda: view.do("for n in range(5000): d.id.write(*[h5py.h5s.ALL] * 2, ramp)") or view.get("fields")["rows"][0]["skipped"])
+    view.do("a = np.ones((512, 256)); d = f.create_dataset('u', data=a)")
+    view.frame("u")
+
+    def burst():
+        view.process.send_signal(signal.SIGSTOP)
+        view.do("for n in range(12): d[...] = a")
+        view.process.send_signal(signal.SIGCONT)
+        view.frame("u", next(steps))
+        return view.get("state")["field"]["skipped"]
+
+    steps = itertools.count(12, 12)
+    until(burst)
     expect(page.locator("#labels")).to_contain_text(re.compile(r"\d skipped"))
     expect(page.locator(".row .flags")).to_contain_text(re.compile(r"\d skipped"))
 

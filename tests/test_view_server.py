@@ -114,12 +114,14 @@ def test_a_large_frame_is_whole_while_it_is_the_latest_and_thinned_after(tmp_pat
 
 def test_a_hundred_thousand_fields_give_a_short_list(tmp_path):
     with viewed(tmp_path) as view:
-        view.do("""
+        # In batches, so that the view has no need to skip any.
+        for end in range(10_000, 100_001, 10_000):
+            view.do(f"""
 space, one = h5py.h5s.create_simple((1,)), np.ones(1)
-for n in range(100_000):
+for n in range({end - 10_000}, {end}):
     h5py.h5d.create(f.id, b'grid%d' % n, h5py.h5t.NATIVE_DOUBLE, space).write(space, space, one)
 """)
-        view.frame("grid99999")
+            view.frame(f"grid{end - 1}")
         listing = view.get("fields")
         assert (listing["matches"], len(listing["rows"])) == (100_000, 200)
         assert [row["name"] for row in view.get("fields", filter="D54321")["rows"]] == ["grid54321"]

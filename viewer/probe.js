@@ -25,19 +25,18 @@ const ask = serial(async () => {
   const { layout, frame } = scene;
   const at = [...layout.at];
   for (const [ruler, index] of hovered ?? []) if (index < frame.shape[ruler.axis]) at[ruler.axis] = index;
+  /** @param {number[]} cell */
+  const places = (cell) => layout.shown.flatMap((ruler) => (ruler.isPhysical ? ruler.describe(cell[ruler.axis]) : []));
   const query = { ...scene.query, window: at.join() };
-  const [key, { part, isMagnitude }] = [JSON.stringify([query, frame.edition]), scene];
+  const [key, { part, isMagnitude }] = [JSON.stringify([query, frame.edition, frame.units, places(at)]), scene];
   if (key === answered) return;
   const answer = await get("probe", query).catch(() => null);
   answered = answer ? key : "";
   if (!answer) return show("The exact value is not available now.", "", "");
-  const places = layout.shown
-    .filter((ruler) => ruler.isPhysical)
-    .map((ruler) => ruler.describe(answer.index[ruler.axis]));
   const index = answer.index.map((index, axis) => (isMagnitude && axis === layout.vector?.axis ? ":" : index));
   const units = part === "phase" ? "rad" : frame.units;
   show(
-    dotted(places.join(", "), index.length > 0 && `[${index.join(", ")}]`),
+    dotted(places(answer.index).join(", "), index.length > 0 && `[${index.join(", ")}]`),
     Number.isFinite(Number(answer.value)) ? withUnits(answer.value, units) : answer.value,
     answer.stored ? `stored as ${answer.stored.join(", ")}` : "",
   );

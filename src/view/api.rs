@@ -161,7 +161,7 @@ fn describe(store: &Store, fields: &[usize], step: u64) -> Option<Value> {
     labels.extend(strides.iter().any(|&stride| stride > 1).then_some("downsampled"));
     labels.sort();
     labels.dedup();
-    let edition: Vec<_> = kept.iter().map(|(serial, kept)| (serial, kept.head.settled)).collect();
+    let edition: Vec<_> = kept.iter().map(|(serial, kept)| (serial, &kept.head.meta.packing)).collect();
     let axis = |Axis { name, units, origin, spacing, positions }: &Axis| {
         let every = positions.as_ref().map_or(1, |all| all.len().div_ceil(MOST_POSITIONS).max(1));
         let positions = positions.as_ref().map(|all| all.iter().step_by(every).collect::<Vec<_>>());
