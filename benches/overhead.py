@@ -36,7 +36,7 @@ def time_workload(variant: str, command: Command, folder: Path) -> float:
     seconds, written = map(float, run(command, folder).split())
     if variant == "streaming":
         frames = map(json.loads, (folder / "stats.jsonl").read_text().splitlines())
-        arrived = sum(frame["count"] * np.dtype(frame["dtype"]).itemsize for frame in frames)
+        arrived = sum((frame["count"] + frame["nan"]) * np.dtype(frame["dtype"]).itemsize for frame in frames)
         assert arrived == written, f"{command}: {arrived} of {written} bytes arrived"
     return seconds
 

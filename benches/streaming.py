@@ -8,7 +8,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from measure import BUILT, SHIM, Command, build, conda_flags, hdf5_flags, heading, interleave, row, run, spread
+from measure import BUILT, H5SHIM, SHIM, Command, build, conda_flags, hdf5_flags, heading, interleave, row, run, spread
 
 # The bytes of a frame, and the frames of a run.
 SIZES = {"1 KiB": (1 << 10, 150), "32 KiB": (32 << 10, 150), "2 MiB": (2 << 20, 90), "128 MiB": (128 << 20, 6)}
@@ -32,8 +32,9 @@ def ways(version: str, folder: Path) -> dict[str, Command]:
         "bare": [stream, "file"],
         "control": [stream, "file"],
         "h5shim, idle": ["env", f"LD_PRELOAD={SHIM}", "H5SHIM_FEED=nobody", stream, "file"],
-        "h5shim": [*reader, stream, "file"],
-        "h5shim, writer on one core": [*reader, *bound, stream, "file"],
+        "h5shim": [H5SHIM, "run", "--sink", "stats:stats.jsonl", "--", stream, "file"],
+        "h5shim, waking a live reader": [*reader, stream, "file"],
+        "h5shim, the same on one core": [*reader, *bound, stream, "file"],
         "h5shim --divert": [*reader, "--divert", stream, "file"],
         "ADIOS2 SST": [*ISOLATED, *KEEPING_PAGES, adios, "sst"],
         "ADIOS2 BP5": [*ISOLATED, adios, "bp5"],
@@ -49,6 +50,7 @@ def time_way(name: str, command: Command, size: int, frames: int, folder: Path) 
         # A virtual machine gives free pages back to its host, and their next use costs three times as much.
         np.ones(size * (frames + 6) * (name != "h5shim --divert"), "u1")
         times = [float(word) for word in run([*command, size, frames, is_paced], folder / "run").split()]
+        assert name != "h5shim" or (folder / "run/stats.jsonl").read_text().count('"complete":true') == frames
         shutil.rmtree(folder / "run")
         return times
 

@@ -66,6 +66,22 @@ STEPS = {
         """,
         [0, 0.5, 1, 1.5],
     ),
+    "a file made again, with one record": (
+        """
+        for n in range(4):
+            with h5py.File("restart.h5", "w") as g:
+                grow(empty(g, "u", (0, 3, 4, 5)), v(n)[None]); grow(empty(g, "t", (0,)), np.array([n / 2]))
+        """,
+        [0, 0.5, 1, 1.5],
+    ),
+    "a file made again, with all records": (
+        """
+        for n in range(1, 5):
+            with h5py.File("all.h5", "w") as g:
+                grow(empty(g, "u", (0, 3, 4, 5)), np.array([v(k) for k in range(n)])); g["t"] = np.arange(n) / 2
+        """,
+        [0, 0.5, 1, 1.5],
+    ),
     "time after reopening": (
         """
         for n in range(4):

@@ -8,6 +8,8 @@ static double *values, written;
 static const hsize_t WHOLE[] = {SIDE, SIDE}, CHUNK[] = {64, SIDE};
 
 static void put(hid_t dataset, hid_t type, hid_t memory, hid_t in_file, double bytes) {
+    /* Equal values in the same step would be no new frame. */
+    values[0]++;
     OK(H5Dwrite(dataset, type, memory, in_file, DEFAULT, values));
     written += bytes;
 }
@@ -165,7 +167,7 @@ int main(int argc, char **argv) {
     for (size_t n = 0; n < SIDE * SIDE; n++) values[n] = n / 16 % 1000 + 1;
     /* The best of a few runs in one process: the first pays for HDF5's own start. */
     double best = 1e9, began = now();
-    for (int n = 0; n < 2 || now() - began < 0.15; n++) {
+    for (int n = 0; n < 4 || now() - began < 0.15; n++) {
         char output[30];
         sprintf(output, "%.*s.h5", (int)strcspn(argv[1], "_"), argv[1]);
         unlink(strstr(argv[1], "_write") ? output : "out.h5");
@@ -173,7 +175,7 @@ int main(int argc, char **argv) {
         double start = now();
         workload();
         best = fmin(best, now() - start);
-        if (best > 0.4) break;
+        if (now() - began > 0.5) break;
     }
     printf("%.9f %.0f\n", best, written);
     return 0;

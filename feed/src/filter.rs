@@ -75,6 +75,8 @@ pub struct Demand {
     pub filters: Vec<Filter>,
     /// Send every call.
     pub calls: bool,
+    /// A sink wants frames or blocks the moment that they are written.
+    pub is_watched: bool,
     /// Writes that go to the hub instead of the file...
     pub divert: Vec<Pattern>,
     /// ...if one of these accepts them: the filters of the sinks that take every frame.

@@ -71,8 +71,10 @@ impl Pool {
         taken == owners.len()
     }
 
-    /// Maps pages in with one system call, where the kernel can, instead of a fault for each 4 KiB.
-    fn warm_up(&self, pages: Range<usize>) {
+    /// Maps in the pages that hold `bytes` with one system call, where the kernel can, instead of a fault for each 4 KiB.
+    pub fn warm_up(&self, bytes: &[u8]) {
+        let Some(first) = self.page_of(bytes) else { return };
+        let pages = first..first + bytes.len().div_ceil(PAGE);
         if let Some(cold) = pages.clone().find(|&page| !self.warm[page].load(Relaxed)) {
             self.mapping.advise(self.bytes(cold..pages.end), libc::MADV_POPULATE_WRITE);
             self.warm[pages].iter().for_each(|warm| warm.store(true, Relaxed));
@@ -80,12 +82,10 @@ impl Pool {
     }
 
     fn lease(self: &Arc<Pool>, page: usize, len: usize) -> Lease {
-        let lease = Lease { pool: self.clone(), page, len, owned: true };
-        self.warm_up(lease.pages());
-        lease
+        Lease { pool: self.clone(), page, len, owned: true }
     }
 
-    /// The lowest free run of `len` bytes, if there is one.
+    /// The lowest free run of `len` bytes, if there is one. It is not yet [warm](Lease::warm).
     pub fn allocate(self: &Arc<Pool>, len: usize, owner: u32) -> Option<Lease> {
         let (owners, pages) = (self.owners(), len.div_ceil(PAGE));
         let mut first = 0;
@@ -100,12 +100,12 @@ impl Pool {
 
     /// Takes over, for the hub, what a writer has filled. Refuses pages that are not that writer's.
     pub fn claim(self: &Arc<Pool>, page: usize, len: usize, writer: u32) -> Option<Lease> {
-        self.transfer(page..page.checked_add(len.div_ceil(PAGE))?, writer, HUB).then(|| self.lease(page, len))
+        self.transfer(page..page.checked_add(len.div_ceil(PAGE))?, writer, HUB).then(|| self.lease(page, len).warm())
     }
 
     /// Reads what the hub keeps for this process. Dropping the result frees nothing.
     pub fn borrow(self: &Arc<Pool>, page: usize, len: usize) -> Option<Lease> {
-        (page.checked_add(len.div_ceil(PAGE))? <= self.warm.len()).then(|| self.lease(page, len).disown())
+        (page.checked_add(len.div_ceil(PAGE))? <= self.warm.len()).then(|| self.lease(page, len).warm().disown())
     }
 
     /// The page at which `bytes` start, if they are in this pool and start on one.
@@ -140,8 +140,14 @@ impl Lease {
         self.page
     }
 
-    pub fn is_from(&self, pool: &Arc<Pool>) -> bool {
-        Arc::ptr_eq(&self.pool, pool)
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    /// See [`Pool::warm_up`].
+    pub fn warm(self) -> Lease {
+        self.pool.warm_up(&self);
+        self
     }
 
     /// Leaves it to another process to free the pages.

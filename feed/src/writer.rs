@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 pub const SMALL: usize = 64 << 10;
 /// The size of the pieces in which a write goes through the ring when the pool has no room for it.
 pub const PIECE: usize = 256 << 10;
-/// The hub looks at the rings every few milliseconds by itself. A wake-up costs about 10 µs, so it takes a
-/// payload of this size, or a quarter of the ring, to earn one.
-const URGENT: usize = 16 << 10;
+/// The hub looks at the rings every few milliseconds by itself. A wake-up costs about 10 µs, so it takes a quarter of
+/// the ring to earn one, or a payload of the first size; or of the second, if a sink is waiting to show it.
+const URGENT: [usize; 2] = [512 << 10, 16 << 10];
 
 /// Why something was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ pub struct Writer {
     woken_at: u64,
     /// The hub's progress when it was left behind. Nobody waits for it until that changes.
     stalled_at: Option<u64>,
+    is_watched: bool,
 }
 
 /// Whether a mapping of this size is small beside the limit on the address space, which is the program's to use.
@@ -71,6 +72,7 @@ impl Writer {
             scratch: Vec::new(),
             woken_at: 0,
             stalled_at: None,
+            is_watched: false,
         })
     }
 
@@ -84,7 +86,7 @@ impl Writer {
 
     /// The demand and its edition.
     pub fn demand(&mut self) -> Result<(Demand, u32), Unsent> {
-        self.wait_for(|writer| writer.board.demand())
+        self.wait_for(|writer| writer.board.demand()).inspect(|(demand, _)| self.is_watched = demand.is_watched)
     }
 
     /// The most that one block may take in the pool.
@@ -169,8 +171,10 @@ impl Writer {
     }
 
     #[inline]
-    fn sent(&mut self, urgent: bool) {
-        if urgent || self.ring.position() - self.woken_at > ring::CAPACITY as u64 / 4 {
+    fn sent(&mut self, len: usize) {
+        if len >= URGENT[usize::from(self.is_watched)]
+            || self.ring.position() - self.woken_at > ring::CAPACITY as u64 / 4
+        {
             self.woken_at = self.ring.position();
             self.board.wake();
         }
@@ -180,7 +184,7 @@ impl Writer {
     pub fn send_call(&mut self, call: &Call) -> Result<(), Unsent> {
         self.wait_for(|writer| writer.ring.has_room(ring::entry_size(size_of::<Call>(), 0)).then_some(()))?;
         self.ring.push_call(call);
-        self.sent(false);
+        self.sent(0);
         Ok(())
     }
 
@@ -194,7 +198,6 @@ impl Writer {
         }
         self.wait_for(|writer| writer.ring.has_room(size).then_some(()))?;
         self.ring.push_record(&self.scratch, self.board.sequence.0.fetch_add(1, AcqRel), payload, fill);
-        self.sent(inline >= URGENT || matches!(payload, Payload::Pooled(_)));
         Ok(())
     }
 
@@ -205,16 +208,16 @@ impl Writer {
 
     /// Sends a block whose `len` bytes, at most [`PIECE`], `fill` writes.
     pub fn send_inline(&mut self, record: &Record, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), Unsent> {
-        self.push(record, Payload::Inline(len), fill)
+        self.push(record, Payload::Inline(len), fill).map(|()| self.sent(len))
     }
 
     /// Sends a block whose values are in the pool.
     pub fn send_leased(&mut self, record: &Record, lease: Lease) -> Result<(), Unsent> {
-        if !self.pool.as_ref().is_some_and(|pool| lease.is_from(pool)) {
+        if !self.pool.as_ref().is_some_and(|pool| Arc::ptr_eq(lease.pool(), pool)) {
             return Err(Unsent::Gone);
         }
         self.push(record, Payload::Pooled(lease.page()), |_| ())?;
-        lease.disown();
+        self.sent(lease.disown().len());
         Ok(())
     }
 }

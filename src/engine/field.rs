@@ -67,6 +67,8 @@ pub struct Finished {
     pub step: u64,
     pub revision: u32,
     pub hash: u64,
+    /// See [`FieldState::remade`].
+    pub remade: u64,
 }
 
 pub struct FieldState {
@@ -77,6 +79,8 @@ pub struct FieldState {
     /// Its files may be written by ranks that have not been seen to.
     pub shared: bool,
     pub next_step: u64,
+    /// How often a file of it has been created again.
+    pub remade: u64,
     /// By step.
     pub open: BTreeMap<u64, Open>,
     pub open_steps: FxHashMap<Key, u64>,
@@ -119,6 +123,7 @@ impl FieldState {
             },
             shared: false,
             next_step: 0,
+            remade: 0,
             open: BTreeMap::new(),
             open_steps: FxHashMap::default(),
             finished: FxHashMap::default(),

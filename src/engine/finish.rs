@@ -170,15 +170,25 @@ impl Engine {
         self.emit(heading, frame, time);
     }
 
-    fn emit(&mut self, heading: Heading, frame: Frame, time: Time) {
+    fn emit(&mut self, mut heading: Heading, mut frame: Frame, time: Time) {
         let (field, key) = (heading.position.binding.field, heading.key);
         let state = &mut self.fields[field];
         let has_axis = state.steps.axis().is_some();
         // More may come of a step on an axis, and of a numbered step that went out partial.
         let may_be_revised = has_axis || (!frame.complete && state.reading.counter.is_some());
-        let known_hash = state.finished(key).map(|finished| (finished.hash, hash(&frame)));
-        if known_hash.is_some_and(|(old, new)| old == new) {
-            return;
+        let known = state.finished(key).map(|finished| (finished, hash(&frame)));
+        match known {
+            Some((old, hash)) if old.hash == hash => {
+                return state.remember(key, Finished { remade: state.remade, ..old });
+            }
+            // A file that is made again may repeat its history, but other values in it are a new step.
+            Some((old, _)) if old.remade != state.remade => {
+                (frame.step, frame.revision, frame.label) = (state.next_step, 0, state.next_step.to_string());
+                (heading.position.step, heading.revision) = (frame.step, 0);
+                (state.reading.rewritten, frame.reading.rewritten) = (true, true);
+                state.next_step += 1;
+            }
+            _ => {}
         }
         state.count(&frame);
         self.check_frame(&heading, &frame);
@@ -187,8 +197,8 @@ impl Engine {
         if !may_be_revised {
             return state.forget(key);
         }
-        let hash = known_hash.map_or_else(|| hash(&frame), |(_, new)| new);
-        state.remember(key, Finished { step: frame.step, revision: frame.revision, hash });
+        let hash = known.map_or_else(|| hash(&frame), |(_, new)| new);
+        state.remember(key, Finished { step: frame.step, revision: frame.revision, hash, remade: state.remade });
         let size = |frame: &Option<Arc<Frame>>| frame.as_ref().map_or(0, |frame| frame.data.len());
         self.retained_bytes -= size(&state.retained);
         let fits = frame.data.len() <= LARGEST_RETAINED

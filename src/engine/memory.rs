@@ -24,7 +24,7 @@ impl Engine {
         let mut has_closed = false;
         while len <= pool.capacity() {
             if let Some(lease) = pool.allocate(len, HUB) {
-                return Some(Memory::Pool(lease));
+                return Some(Memory::Pool(lease.warm()));
             }
             if self.let_go() || self.outlet.wait_for_progress() {
                 continue;

@@ -138,9 +138,9 @@ impl Engine {
     /// Before the catalog forgets a file.
     pub(super) fn settle_file(&mut self, file: &str) {
         for field in self.fields_of_file.remove(file).unwrap_or_default() {
-            self.close(field, |open| {
-                *open.heading.position.binding.place.file == *file && open.heading.position.step_axis.is_none()
-            });
+            self.close(field, |open| *open.heading.position.binding.place.file == *file);
+            self.fields[field].remade += 1;
+            self.retained_bytes -= self.fields[field].retained.take().map_or(0, |frame| frame.data.len());
             self.settle_while(field, |waiting| *waiting.frame.place.file == *file);
         }
     }

@@ -3,7 +3,7 @@
 //! Both threads take slices from one counter, so the program never waits for a helper that has not started.
 
 use super::cursor::Cursor;
-use h5shim_feed::pool::Lease;
+use h5shim_feed::pool::{Lease, Pool};
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::ptr;
@@ -19,6 +19,7 @@ const LINGER: i64 = 2;
 
 struct Job {
     cursor: Cursor,
+    pool: Arc<Pool>,
     to: usize,
     len: usize,
     next: AtomicUsize,
@@ -34,7 +35,9 @@ impl Job {
             let len = SLICE.min(self.len - start);
             cursor.skip(start - at);
             // SAFETY: the slice is this thread's alone, and the lease lives until every slice is done.
-            cursor.fill_pool(unsafe { std::slice::from_raw_parts_mut((self.to + start) as *mut u8, len) });
+            let slice = unsafe { std::slice::from_raw_parts_mut((self.to + start) as *mut u8, len) };
+            self.pool.warm_up(slice);
+            cursor.fill_pool(slice);
             at = start + len;
             self.done.fetch_add(len, Release);
         }
@@ -104,8 +107,14 @@ pub struct Copying {
 
 impl Copying {
     pub fn start(cursor: Cursor, mut lease: Lease) -> Copying {
-        let job =
-            Arc::new(Job { cursor, to: lease.as_mut_ptr() as usize, len: lease.len(), next: 0.into(), done: 0.into() });
+        let job = Arc::new(Job {
+            cursor,
+            pool: lease.pool().clone(),
+            to: lease.as_mut_ptr() as usize,
+            len: lease.len(),
+            next: 0.into(),
+            done: 0.into(),
+        });
         swap_job(Some(job.clone()));
         if !IS_RUNNING.swap(true, Acquire) && !start_thread() {
             IS_RUNNING.store(false, Release);

@@ -104,10 +104,13 @@ fn fill(
     write: &Write,
     column: &Column,
     cursor: Option<Cursor>,
-    mut lease: Lease,
+    lease: Lease,
 ) -> Result<Lease, Failure> {
+    if let Some(cursor) = cursor.clone().filter(|_| is_worth_helping(write, column)) {
+        return Ok(Copying::start(cursor, lease).finish());
+    }
+    let mut lease = lease.warm();
     match cursor {
-        Some(cursor) if is_worth_helping(write, column) => return Ok(Copying::start(cursor, lease).finish()),
         Some(mut cursor) => cursor.fill_pool(&mut lease),
         None => read_back(library, dataset, &write.file.bounds(), &mut lease).map_err(Failure::Skipped)?,
     }
