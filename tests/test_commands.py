@@ -27,7 +27,7 @@ def test_the_status_is_the_jobs(tmp_path, line, status):
 
 
 def test_descriptors_preloads_and_signal_state_are_passed_on(tmp_path):
-    job = ["sh", "-c", "ls /proc/$$/fd; grep -E 'Sig(Blk|Ign)' /proc/$$/status; cat"]
+    job = ["sh", "-c", "ls /proc/$$/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status; cat"]
     with open(tmp_path / "extra", "w") as extra:
         ours, bare = (call(*launcher, *job, input="in", pass_fds=[extra.fileno()]).stdout for launcher in (RUN, []))
     assert ours == bare

@@ -10,9 +10,10 @@ ENVIRONMENTS = {
     "hdf5-1.8": ["hdf5 1.8.*"],
     "hdf5-1.12": ["hdf5 1.12.* nompi*"],
     "hdf5-1.14": ["hdf5 1.14.* nompi*"],
-    "hdf5-2": ["hdf5 2.* nompi*", "gfortran"],
+    "hdf5-2": ["hdf5 2.* nompi*"],
     "hdf5-1.14-mpi": ["hdf5 1.14.* mpi_mpich*", "pymeep * mpi_mpich*"],
     "hdf5-2-mpi": ["hdf5 2.* mpi_mpich*"],
+    "gfortran": ["gfortran"],
     "warpx": ["warpx"],
     "adios2": ["adios2 * nompi*", "numpy", "h5py"],
 }
