@@ -18,6 +18,13 @@ pub fn ticks() -> u64 {
     unsafe { _rdtsc() }
 }
 
+/// Starts to fetch a cache line that is about to be written.
+#[inline]
+pub fn prefetch_for_write(address: *const u8) {
+    // SAFETY: a hint that cannot fault, and that x86-64 processors without it take for a no-op.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) }
+}
+
 /// Copies `from` to `to` with non-temporal stores, which spare the read of `to` and the program's cache.
 /// Call [`fence`] before another thread reads `to`.
 #[inline]

@@ -9,6 +9,22 @@ pub type Dims = SmallVec<[u64; 4]>;
 /// The most axes that HDF5 allows.
 pub const MAX_RANK: usize = 32;
 
+/// One number for each of `rank` axes. It is several times as fast as `collect` and `clone`, which a small write feels.
+#[inline(always)]
+pub fn dims(rank: usize, number: impl Fn(usize) -> u64) -> Dims {
+    if rank > 4 {
+        return (0..rank).map(number).collect();
+    }
+    let at = |axis| if axis < rank { number(axis) } else { 0 };
+    Dims::from_buf_and_len([at(0), at(1), at(2), at(3)], rank)
+}
+
+/// See [`dims`].
+#[inline(always)]
+pub fn copied(numbers: &[u64]) -> Dims {
+    dims(numbers.len(), |axis| numbers[axis])
+}
+
 /// The number of cells in a shape, unless that overflows.
 #[inline]
 pub fn cells(shape: &[u64]) -> Option<u64> {
@@ -38,28 +54,39 @@ pub struct Run {
 }
 
 /// A box of cells.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
     pub start: Dims,
     pub count: Dims,
 }
 
+impl Clone for Region {
+    #[inline]
+    fn clone(&self) -> Region {
+        Region { start: copied(&self.start), count: copied(&self.count) }
+    }
+}
+
 impl Region {
     /// All of a shape.
+    #[inline]
     pub fn whole(shape: &[u64]) -> Region {
-        Region { start: smallvec![0; shape.len()], count: shape.into() }
+        Region { start: dims(shape.len(), |_| 0), count: copied(shape) }
     }
 
+    #[inline]
     pub fn cells(&self) -> u64 {
         self.count.iter().product()
     }
 
     /// One past the last index on an axis.
+    #[inline]
     pub fn end(&self, axis: usize) -> u64 {
         self.start[axis] + self.count[axis]
     }
 
     /// Whether the box has the rank of `shape` and lies inside it.
+    #[inline]
     pub fn fits(&self, shape: &[u64]) -> bool {
         self.start.len() == shape.len()
             && self.count.len() == shape.len()
@@ -78,10 +105,14 @@ impl Region {
 
     /// The same box, measured from the corner of `outer`, which holds it.
     pub fn within(&self, outer: &Region) -> Region {
-        Region { start: self.start.iter().zip(&outer.start).map(|(a, b)| a - b).collect(), count: self.count.clone() }
+        Region {
+            start: dims(self.start.len(), |axis| self.start[axis] - outer.start[axis]),
+            count: copied(&self.count),
+        }
     }
 
     /// The box's cells within an array of `shape`.
+    #[inline]
     pub fn runs(&self, shape: &[u64]) -> Runs {
         let axes = self.start.iter().zip(&self.count);
         Runs::new(shape, axes.map(|(&start, &block)| Stripes { start, stride: 1, count: 1, block }))

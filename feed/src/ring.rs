@@ -2,6 +2,7 @@
 //!
 //! An entry counts only once it is whole, so a writer that is killed leaves nothing torn.
 
+use crate::arch;
 use crate::board::Line;
 use crate::call::Call;
 use crate::record::Record;
@@ -150,6 +151,10 @@ impl Producer {
         header.copy_from_slice(bytemuck::bytes_of(&fill(body)));
         self.written += size as u64;
         self.counters().written.0.store(self.written, Release);
+        // The hub's core has these lines from the last lap, and the next entry would wait for them.
+        (0..size.min(4096))
+            .step_by(64)
+            .for_each(|at| arch::prefetch_for_write(self.ring.at(self.written + (at + 128) as u64, 0)));
     }
 
     #[inline]

@@ -4,9 +4,8 @@ use crate::api::{DEFAULT, Id, Library};
 use crate::capture::{self, Transfer, Transfers};
 use crate::hooks::{Context, Kind, Numbers, Text};
 use crate::space::{self, Cells, Space};
-use crate::tables::with_handle;
+use crate::tables::{Handle, MemoryType, TABLES, Tables, with_handle};
 use crate::{mode, stream};
-use h5shim_feed::Dims;
 use h5shim_feed::call::{Action, Call, flags, selection};
 use h5shim_feed::record::Record;
 use std::cell::Cell;
@@ -43,28 +42,28 @@ fn call_of(c: &Context) -> Call {
     }
 }
 
-/// The id by which the hub knows a handle's object, or 0.
+/// The id by which the hub knows a handle's object, and the record that names it if the hub has yet to get that.
 #[inline]
-fn object(library: &Library, id: Id) -> u64 {
+fn naming(handle: &mut Handle) -> (u64, Option<Box<Record>>) {
+    #[cold]
+    fn name(handle: &Handle) -> Box<Record> {
+        let chunk = handle.dataset.chunk.clone().flatten().map(|chunk| *chunk);
+        Box::new(Record::Object { id: handle.serial, place: handle.place(), chunk, shared: handle.file.shared })
+    }
     let epoch = stream::epoch();
-    let found = with_handle(library, id, |handle| {
-        let is_new = std::mem::replace(&mut handle.named_in, epoch) != epoch;
-        let chunk = || handle.dataset.chunk.clone().flatten().map(|chunk| *chunk);
-        (
-            handle.serial,
-            is_new.then(|| {
-                Box::new(Record::Object {
-                    id: handle.serial,
-                    place: handle.place(),
-                    chunk: chunk(),
-                    shared: handle.file.shared,
-                })
-            }),
-        )
-    });
-    let Some((serial, name)) = found else { return 0 };
+    let is_new = mode::any(mode::CALLS) && std::mem::replace(&mut handle.named_in, epoch) != epoch;
+    (handle.serial, is_new.then(|| name(handle)))
+}
+
+#[inline]
+fn named((id, name): (u64, Option<Box<Record>>)) -> u64 {
     name.map(|record| stream::send(&record));
-    serial
+    id
+}
+
+/// The id by which the hub knows a handle's object, or 0.
+fn object(library: &Library, id: Id) -> u64 {
+    with_handle(library, id, naming).map_or(0, named)
 }
 
 /// Reports a call that moves no dataset's values.
@@ -104,16 +103,17 @@ pub fn observe_transfers(c: &Context, transfers: &Transfers, dxpl: Id, diverted:
     }
     let mut call = call_of(c);
     let count = if c.result >= 0 { transfers.count() } else { 1 };
-    call.duration /= count.max(1) as u64;
+    if count > 1 {
+        call.duration /= count as u64;
+    }
     for n in 0..count {
-        let transfer = if c.result >= 0 || !matches!(transfers, Transfers::Many(..)) { transfers.get(n) } else { None };
-        if let Some(transfer) = transfer.filter(|_| c.result >= 0) {
-            measure(c.library, &transfer, dxpl, &mut call);
-            call.flags |= if diverted { flags::DIVERTED } else { 0 };
+        match transfers.get(n).filter(|_| c.result >= 0 || matches!(transfers, Transfers::One(_))) {
+            Some(transfer) if c.result >= 0 => measure(c.library, &transfer, dxpl, &mut call),
+            transfer => call.object = transfer.map_or(0, |transfer| object(c.library, transfer.dataset)),
         }
+        call.flags |= if diverted { flags::DIVERTED } else { 0 };
         trace(c, &call);
         if mode::any(mode::CALLS) {
-            call.object = transfer.map_or(0, |transfer| object(c.library, transfer.dataset));
             stream::send_call(&call);
         }
         call.start += call.duration;
@@ -136,36 +136,33 @@ fn cuts_chunks(space: &Space, chunk: &[u64]) -> bool {
             || axes().any(|(start, end, size, length)| start % size != 0 || (end % size != 0 && end != length)))
 }
 
-/// Fills in the bytes, selection and flags of a transfer that succeeded.
+/// Fills in the object, bytes, selection and flags of a transfer that succeeded.
 #[inline]
 fn measure(library: &Library, transfer: &Transfer, dxpl: Id, call: &mut Call) {
     if transfer.chunk.is_some() || transfer.datatype <= 0 {
-        (call.bytes, call.selection, call.flags) =
-            (transfer.chunk.map_or(0, |chunk| chunk.bytes as u64), selection::BOX, 0);
+        let bytes = transfer.chunk.map_or(0, |chunk| chunk.bytes as u64);
+        *call = Call { object: object(library, transfer.dataset), bytes, selection: selection::BOX, ..*call };
         return;
     }
-    let known = with_handle(library, transfer.dataset, |handle| {
-        let state = &handle.dataset;
-        let same_type = state.creation.is_some_and(|creation| creation.datatype == transfer.datatype).then_some(false);
-        let converts = same_type.or(state.converts.filter(|last| last.0 == transfer.datatype).map(|last| last.1));
-        let is_plain = transfer.file == DEFAULT || state.creation.is_some_and(|creation| creation.is_plain);
-        (
-            converts,
-            if is_plain { Some(None) } else { state.chunk.as_ref().map(|chunk| chunk.as_deref().cloned()) },
-            handle.file.shared,
-        )
+    // One look at the tables does, from the second transfer through a handle on.
+    let mut look = |space: Option<&Space>| {
+        let mut all = TABLES.lock();
+        let Tables { handles, spaces, .. } = all.of(library);
+        let (handle, space) =
+            (handles.get_mut(&transfer.dataset)?, space.or_else(|| Some(spaces.get(&transfer.file)?.space()))?);
+        let memory = handle.dataset.memory_type.filter(|memory| memory.id == transfer.datatype)?;
+        let chunk = if transfer.file == DEFAULT { None } else { handle.dataset.chunk.as_ref()?.as_ref() };
+        (call.bytes, call.selection) = (space.count().saturating_mul(memory.size), space.kind());
+        call.flags = if memory.converts { flags::CONVERTS } else { 0 };
+        call.flags |= if chunk.is_some_and(|chunk| cuts_chunks(space, chunk)) { flags::CUTS_CHUNKS } else { 0 };
+        Some((naming(handle), handle.file.shared))
+    };
+    let found = look(None).or_else(|| {
+        learn(library, transfer);
+        look(Some(&transfer.file_space(library, dxpl)?))
     });
-    let (converts, chunk, shared) = known.unwrap_or((Some(false), Some(None), false));
-    let converts = converts.unwrap_or_else(|| learn_conversion(library, transfer));
-    let chunk = chunk.unwrap_or_else(|| learn_chunk(library, transfer.dataset));
-    let look =
-        |space: &Space| (space.count(), space.kind(), chunk.as_ref().is_some_and(|chunk| cuts_chunks(space, chunk)));
-    let (cells, kind, cuts) = space::cached(library, transfer.file, look)
-        .or_else(|| transfer.file_space(library, dxpl).as_ref().map(look))
-        .unwrap_or_default();
-    call.bytes = cells.saturating_mul(library.H5Tget_size(transfer.datatype) as u64);
-    call.selection = kind;
-    call.flags = if converts { flags::CONVERTS } else { 0 } | if cuts { flags::CUTS_CHUNKS } else { 0 };
+    let Some((name, shared)) = found else { return call.object = object(library, transfer.dataset) };
+    call.object = named(name);
     if shared {
         let mut is_collective = 0;
         if dxpl != DEFAULT {
@@ -175,30 +172,38 @@ fn measure(library: &Library, transfer: &Transfer, dxpl: Id, call: &mut Call) {
     }
 }
 
-#[cold]
-fn learn_conversion(library: &Library, transfer: &Transfer) -> bool {
-    let converts = library
-        .own(library.H5Dget_type(transfer.dataset))
-        .is_some_and(|own| library.H5Tequal(own.1, transfer.datatype) == 0);
-    with_handle(library, transfer.dataset, |handle| handle.dataset.converts = Some((transfer.datatype, converts)));
-    converts
-}
-
-#[cold]
-fn learn_chunk(library: &Library, dataset: Id) -> Option<Dims> {
-    let chunk = library.quietly(|| capture::chunk_of(library, library.own(library.H5Dget_create_plist(dataset))?.1));
-    with_handle(library, dataset, |handle| {
-        handle.dataset.chunk = Some(chunk.clone().map(Box::new));
-        // The hub is told the object's name again, now with its chunks.
-        handle.named_in = handle.named_in.min(if chunk.is_some() { 1 } else { u64::MAX });
-    });
-    chunk
+/// Asks HDF5 for what the handle lacks of the transfer's memory type and of its own chunks.
+fn learn(library: &Library, transfer: &Transfer) -> Option<()> {
+    let &Transfer { dataset, datatype: id, .. } = transfer;
+    let (creation, has_type, has_chunk) = with_handle(library, dataset, |Handle { dataset, .. }| {
+        (dataset.creation, dataset.memory_type.is_some_and(|memory| memory.id == id), dataset.chunk.is_some())
+    })?;
+    if !has_type {
+        let differs = || library.own(library.H5Dget_type(dataset)).is_some_and(|own| library.H5Tequal(own.1, id) == 0);
+        let converts = creation.is_none_or(|creation| creation.datatype != id) && differs();
+        let memory = MemoryType { id, size: library.H5Tget_size(id) as u64, converts };
+        with_handle(library, dataset, |handle| handle.dataset.memory_type = Some(memory));
+    }
+    if !has_chunk && transfer.file != DEFAULT {
+        let ask = || capture::chunk_of(library, library.own(library.H5Dget_create_plist(dataset))?.1);
+        let chunk = if creation.is_some_and(|creation| creation.is_plain) { None } else { library.quietly(ask) };
+        with_handle(library, dataset, |handle| {
+            // The hub is told the object's name again, now with its chunks.
+            handle.named_in = handle.named_in.min(if chunk.is_some() { 1 } else { u64::MAX });
+            handle.dataset.chunk = Some(chunk.map(Box::new));
+        });
+    }
+    Some(())
 }
 
 #[inline]
 fn trace(c: &Context, call: &Call) {
-    if mode::any(mode::TRACE) {
+    #[cold]
+    fn write(c: &Context, call: &Call) {
         log!(trace, hdf5, "{}", line(c, call));
+    }
+    if mode::any(mode::TRACE) {
+        write(c, call);
     }
 }
 

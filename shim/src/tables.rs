@@ -55,11 +55,19 @@ pub struct DatasetState {
     /// The extent, and the value of [`Tables::resizes`] when it was right.
     pub extent: Option<(Dims, u64)>,
     pub facts: Option<Arc<Facts>>,
-    /// The memory type of the last transfer, and whether HDF5 converts it.
-    pub converts: Option<(Id, bool)>,
+    /// That of the last transfer that was observed.
+    pub memory_type: Option<MemoryType>,
     pub chunk: Option<Option<Box<Dims>>>,
     /// Writes that wait for the dataset to get a name.
     pub held: Vec<Held>,
+}
+
+#[derive(Clone, Copy)]
+pub struct MemoryType {
+    pub id: Id,
+    pub size: u64,
+    /// It is not the type in the file.
+    pub converts: bool,
 }
 
 /// The arguments with which this handle's dataset was created.

@@ -9,6 +9,7 @@ use crate::stream;
 use crate::types::Column;
 use h5shim_feed::pool::Lease;
 use h5shim_feed::record::{Block, Record};
+use h5shim_feed::region::copied;
 use h5shim_feed::writer::{PIECE, SMALL};
 use h5shim_feed::{Run, Selection};
 
@@ -57,7 +58,7 @@ pub fn send(
     for (member, column) in write.members(facts) {
         let mut sent = 0;
         let mut record = |selection: Selection| {
-            let (extent, bounds, first) = (write.file.extent.clone(), bounds.clone(), sent == 0);
+            let (extent, bounds, first) = (copied(&write.file.extent), bounds.clone(), sent == 0);
             sent += selection.cells();
             let (dtype, last, caveats) = (column.dtype, sent == cells, write.caveats);
             Record::Block(Block { dataset: facts.id, member, dtype, extent, bounds, selection, first, last, caveats })

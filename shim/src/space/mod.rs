@@ -9,7 +9,7 @@ use crate::hooks::{Context, Numbers, Word};
 use crate::tables::{TABLES, with_handle};
 use crate::{calls, guard, mode};
 use h5shim_feed::call::selection;
-use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, ravel};
+use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, copied, dims, ravel};
 use h5shim_feed::{Dims, Region, Run};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -20,10 +20,21 @@ const SET: i32 = 0;
 type Regular = SmallVec<[Stripes; 4]>;
 
 /// An extent and the cells selected in it.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Space {
     pub extent: Dims,
     pub cells: Cells,
+}
+
+impl Clone for Space {
+    #[inline]
+    fn clone(&self) -> Space {
+        let cells = match &self.cells {
+            Cells::Regular(axes) => Cells::Regular(Regular::from_slice(axes)),
+            cells => cells.clone(),
+        };
+        Space { extent: copied(&self.extent), cells }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -104,10 +115,11 @@ impl Space {
     }
 
     /// The box around the selected cells.
+    #[inline]
     pub fn bounds(&self) -> Region {
         match &self.cells {
             Cells::Regular(axes) => {
-                Region { start: axes.iter().map(|axis| axis.start).collect(), count: axes.iter().map(reach).collect() }
+                Region { start: dims(axes.len(), |a| axes[a].start), count: dims(axes.len(), |a| reach(&axes[a])) }
             }
             Cells::Listed(_, bounds, _) => (**bounds).clone(),
             Cells::All | Cells::None => Region::whole(&self.extent),
@@ -124,13 +136,23 @@ impl Space {
     }
 
     pub fn is_valid(&self) -> bool {
-        cells(&self.extent).is_some() && self.bounds().fits(&self.extent)
+        let fits =
+            |(axis, &length): (&Stripes, &u64)| axis.start.checked_add(reach(axis)).is_some_and(|end| end <= length);
+        cells(&self.extent).is_some()
+            && match &self.cells {
+                Cells::Regular(axes) => axes.len() == self.extent.len() && axes.iter().zip(&self.extent).all(fits),
+                Cells::Listed(_, bounds, _) => bounds.fits(&self.extent),
+                Cells::All | Cells::None => true,
+            }
     }
 
     /// Needs [`Space::is_valid`].
     pub fn runs(&self) -> SpaceRuns {
         match &self.cells {
-            Cells::All => SpaceRuns::Regular(Region::whole(&self.extent).runs(&self.extent)),
+            Cells::All => {
+                let whole = Stripes { start: 0, stride: 1, count: 1, block: self.count() };
+                SpaceRuns::Regular(Runs::new(&[whole.block], [whole].into_iter()))
+            }
             Cells::Regular(axes) => SpaceRuns::Regular(Runs::new(&self.extent, axes.iter().copied())),
             Cells::Listed(runs, ..) => SpaceRuns::Listed(runs.clone(), 0),
             Cells::None => SpaceRuns::Listed(Arc::default(), 0),
@@ -168,18 +190,22 @@ pub struct Entry {
 }
 
 /// The `start`, `stride`, `count` and `block` of a call, as stripes.
-#[inline]
+#[inline(always)]
 fn stripes(rank: usize, [start, stride, count, block]: &[Numbers; 4]) -> Option<Regular> {
     let (start, count, stride, block) = (start.get(rank)?, count.get(rank)?, stride.get(rank), block.get(rank));
     let or_one = |numbers: Option<&[u64]>, axis: usize| numbers.map_or(1, |numbers| numbers[axis]);
-    Some(
-        (0..rank)
-            .map(|a| Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) })
-            .collect(),
-    )
+    let mut axes = Regular::new();
+    for a in 0..rank {
+        axes.push(Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) });
+    }
+    Some(axes)
 }
 
 impl Entry {
+    pub fn space(&self) -> &Space {
+        &self.space
+    }
+
     /// Returns whether the entry is still right.
     #[inline]
     pub fn select(&mut self, operator: i32, numbers: [Numbers; 4]) -> bool {
@@ -212,7 +238,7 @@ pub fn forget(c: &Context, id: Id) {
 
 pub fn created(c: &Context, rank: i32, extent: Numbers) {
     match extent.get(rank as usize) {
-        Some(extent) => remember(c.library, c.result, Space::all(extent.into()), true),
+        Some(extent) => remember(c.library, c.result, Space::all(copied(extent)), true),
         None => forget(c, c.result),
     }
 }
@@ -220,7 +246,7 @@ pub fn created(c: &Context, rank: i32, extent: Numbers) {
 /// Makes a call that changes a dataspace. `follow` brings its entry up to date, or says that it cannot. A call that
 /// fails may have changed it too.
 #[inline]
-pub fn change(c: &mut Context, id: Id, follow: &dyn Fn(&mut Entry) -> bool) -> Word {
+pub fn change(c: &mut Context, id: Id, follow: &impl Fn(&mut Entry) -> bool) -> Word {
     let word = c.call(c.arguments);
     guard::shielded(|| {
         calls::observe(c);
@@ -249,7 +275,7 @@ pub fn resized(c: &Context) {
 pub fn known_extent(library: &Library, id: Id) -> Option<(Dims, u64)> {
     let mut all = TABLES.lock();
     let tables = all.of(library);
-    Some((tables.spaces.get(&id)?.space.extent.clone(), tables.resizes))
+    Some((copied(&tables.spaces.get(&id)?.space.extent), tables.resizes))
 }
 
 #[inline]
@@ -257,7 +283,7 @@ fn cached_extent(library: &Library, dataset: Id) -> Option<Dims> {
     let mut all = TABLES.lock();
     let tables = all.of(library);
     let (extent, resizes) = tables.handles.get(&dataset)?.dataset.extent.as_ref()?;
-    (*resizes == tables.resizes).then(|| extent.clone())
+    (*resizes == tables.resizes).then(|| copied(extent))
 }
 
 /// The extent of a dataspace, and the largest that it may grow to. That of a null dataspace is `[0]`.
@@ -279,15 +305,10 @@ pub fn extent_of(library: &Library, dataset: Id) -> Option<Dims> {
     })
 }
 
-/// Looks at a dataspace in the table.
-#[inline]
-pub fn cached<T>(library: &Library, id: Id, look: impl FnOnce(&Space) -> T) -> Option<T> {
-    TABLES.lock().of(library).spaces.get(&id).map(|entry| look(&entry.space))
-}
-
 /// What a dataspace selects.
 pub fn describe(library: &Library, id: Id) -> Option<Space> {
-    cached(library, id, Space::clone).or_else(|| {
+    let cached = TABLES.lock().of(library).spaces.get(&id).map(|entry| entry.space.clone());
+    cached.or_else(|| {
         let (space, is_unshifted) = query::ask(library, id)?;
         if !matches!(space.cells, Cells::Listed(..)) {
             remember(library, id, space.clone(), is_unshifted);
