@@ -258,7 +258,7 @@ pub fn send(record: &Record) -> bool {
     with(|connection| connection.writer.send(record)).is_some()
 }
 
-#[inline]
+#[inline(always)]
 pub fn send_call(call: &Call) {
     with(|connection| {
         connection.writer.send_call(call).inspect_err(|_| {

@@ -117,7 +117,7 @@ impl<'a> Context<'a> {
     }
 
     /// Whether the shim has anything to do with this call.
-    #[inline]
+    #[inline(always)]
     fn begin(&self) -> bool {
         let seen = mode::any(mode::CHAINED) && self.place != CHAINED && PASSED_ON.get() == self.hook.index;
         if seen {
@@ -133,7 +133,7 @@ impl<'a> Context<'a> {
     }
 
     /// Makes the real call.
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self, arguments: &[Word]) -> Word {
         let observed = mode::any(mode::OBSERVE);
         let start = if observed { arch::ticks() } else { 0 };

@@ -189,16 +189,16 @@ pub struct Entry {
     is_unshifted: bool,
 }
 
-/// The `start`, `stride`, `count` and `block` of a call, as stripes.
+/// Makes `axes` the `start`, `stride`, `count` and `block` of a call.
 #[inline(always)]
-fn stripes(rank: usize, [start, stride, count, block]: &[Numbers; 4]) -> Option<Regular> {
+fn read_stripes(axes: &mut Regular, rank: usize, [start, stride, count, block]: &[Numbers; 4]) -> Option<()> {
     let (start, count, stride, block) = (start.get(rank)?, count.get(rank)?, stride.get(rank), block.get(rank));
     let or_one = |numbers: Option<&[u64]>, axis: usize| numbers.map_or(1, |numbers| numbers[axis]);
-    let mut axes = Regular::new();
+    axes.clear();
     for a in 0..rank {
         axes.push(Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) });
     }
-    Some(axes)
+    Some(())
 }
 
 impl Entry {
@@ -209,13 +209,16 @@ impl Entry {
     /// Returns whether the entry is still right.
     #[inline]
     pub fn select(&mut self, operator: i32, numbers: [Numbers; 4]) -> bool {
-        let Some(axes) = stripes(self.space.extent.len(), &numbers).filter(|_| operator == SET && self.is_unshifted)
-        else {
-            return false;
-        };
-        self.space.cells =
-            if axes.iter().any(|axis| axis.count == 0 || axis.block == 0) { Cells::None } else { Cells::Regular(axes) };
-        true
+        if !matches!(self.space.cells, Cells::Regular(_)) {
+            self.space.cells = Cells::Regular(Regular::new());
+        }
+        let Cells::Regular(axes) = &mut self.space.cells else { unreachable!() };
+        let is_right =
+            operator == SET && self.is_unshifted && read_stripes(axes, self.space.extent.len(), &numbers).is_some();
+        if axes.iter().any(|axis| axis.count == 0 || axis.block == 0) {
+            self.space.cells = Cells::None;
+        }
+        is_right
     }
 
     pub fn select_all(&mut self) -> bool {
@@ -344,7 +347,8 @@ pub fn selected_in_plist(c: &Context, dxpl: Id, rank: i32, operator: i32, number
     if operator == SET {
         hyperslabs.clear();
     }
-    hyperslabs.extend(stripes(rank as usize, &numbers).map(|axes| Hyperslab(operator, axes)));
+    let mut axes = Regular::new();
+    hyperslabs.extend(read_stripes(&mut axes, rank as usize, &numbers).map(|()| Hyperslab(operator, axes)));
 }
 
 pub fn plist_copied(c: &Context, plist: Id) {
