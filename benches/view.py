@@ -8,6 +8,7 @@ python benches/view.py meep      Meep alone, and with statistics and a watched v
 import argparse
 import http.client
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -93,12 +94,16 @@ def run_meep(is_watched: bool, resolution: int, until: int) -> float:
         with viewed(folder, "--sink", "stats:stats.jsonl", command=command) as view:
             watcher = threading.Thread(target=watch, args=(view.port, view.token, fetched))
             watcher.start()
-            view.process.communicate()
+            view.process.stdout.read()
+            os.waitid(os.P_PID, view.process.pid, os.WEXITED | os.WNOWAIT)
             elapsed = time.monotonic() - start
+            ticks = Path(f"/proc/{view.process.pid}/stat").read_text().split()[13:15]
+            view.process.wait()
             watcher.join()
         frames = len(Path(folder, "stats.jsonl").read_text().splitlines())
         assert view.process.returncode == 0 and len(fetched) >= until / 2
         print(f"  {frames} frames; the client fetched {len(fetched)} steps, {sum(fetched) / 1e6:.0f} MB")
+        print(f"  h5shim itself took {sum(map(int, ticks)) / os.sysconf('SC_CLK_TCK'):.2f} s of processor time")
         return elapsed
 
 

@@ -115,7 +115,7 @@ def test_the_automatic_range_lets_outliers_saturate_and_says_so(job):
     def has_arrow():
         return pixels(page, "#colourbar")[33, 17, 3] == 255
 
-    until(lambda: page.input_value("#high") and range_of(page) == [-1.25, 1.25] and has_arrow())
+    until(lambda: page.input_value("#high") and range_of(page) == [-1.5, 1.5] and has_arrow())
     page.click("[data-range=full]")
     until(lambda: range_of(page) == [-6, 6] and not has_arrow())
 

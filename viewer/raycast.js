@@ -42,7 +42,9 @@ vec3 lit(vec3 colour, vec3 normal, vec3 ray) {
   float facing = max(dot(normal, light), 0.0);
   // Shade deepens a pale colour, which dimming would turn grey.
   float paleness = smoothstep(0.2, 0.6, min(colour.r, min(colour.g, colour.b)));
-  vec3 shaded = mix(colour * (0.5 + 0.7 * facing), pow(colour, vec3(5.0 - 3.2 * facing)), paleness);
+  // Light lifts a dark colour, which would be lost on a dark page.
+  float lift = mix(1.9, 1.0, max(colour.r, max(colour.g, colour.b)));
+  vec3 shaded = mix(colour * lift * (0.45 + 0.7 * facing), pow(colour, vec3(5.0 - 3.2 * facing)), paleness);
   return shaded + 0.3 * shine;
 }
 

@@ -14,7 +14,7 @@ const DECADES = 6;
  * only `HEADROOM` times as far as all but the outermost `OUTLIERS` of the cells, and at least `LEAST_REACH` of the way.
  */
 const OUTLIERS = 1e-3;
-const HEADROOM = 1.25;
+const HEADROOM = 1.5;
 const LEAST_REACH = 1 / 8;
 
 /** The server's colour maps, each as 256 RGBA words. @type {Map<string, Uint32Array<ArrayBuffer>>} */

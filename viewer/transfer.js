@@ -9,7 +9,7 @@ import { change, listOf, numbers, settings } from "./settings.js";
 /** @import {Scale} from "./scale.js" */
 
 /** Opacities at even steps along a symmetric scale. */
-const VALLEY = [1, 0.96, 0.88, 0.76, 0.58, 0.27, 0, 0.27, 0.58, 0.76, 0.88, 0.96, 1];
+const VALLEY = [1, 1, 0.98, 0.93, 0.76, 0.15, 0, 0.15, 0.76, 0.93, 0.98, 1, 1];
 const INSET = 5;
 
 /** Unless the user has drawn it, it makes the background clear, wherever on the scale that lies. @param {Scale} scale */

@@ -23,7 +23,7 @@ const REFINE_AFTER_MS = 250;
 const CELLS_PER_MS = 8000;
 
 /** Turn and tilt in degrees, and magnification. */
-const orbit = () => numbers("orbit", [35, 24, 1]);
+const orbit = () => numbers("orbit", [24, 22, 1]);
 
 /** @param {number[]} a @param {number[]} b */
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
