@@ -12,6 +12,10 @@ const BINS = 59;
 
 /** @param {Plot} plot @param {Scene} scene @param {Scale} scale */
 export function drawColourbar(plot, scene, scale) {
+  const isSigned = (scene.frame.min ?? 0) < 0 || scene.part !== "magnitude";
+  const units = scene.part === "phase" ? "rad" : scene.frame.units;
+  const title = withUnits(scale.range.isLog && isSigned ? "abs" : "", units).trim();
+  const isLong = plot.canvas.classList.toggle("wide", title.length > 9);
   if (!plot.begin()) return;
   const box = { x: 12, y: 40, width: 11, height: Math.max(plot.height - 64, 8) };
   for (let y = 0; y < box.height; y++) {
@@ -38,12 +42,8 @@ export function drawColourbar(plot, scene, scale) {
     plot.block({ x: box.x + box.width, y: Math.round(y - 0.5), width: 4, height: 1 }, "frame");
     plot.text(text, box.x + box.width + 7, y, { size: 10.5 });
   }
-  const isSigned = (scene.frame.min ?? 0) < 0 || scene.part !== "magnitude";
-  plot.text(
-    withUnits(scale.range.isLog && isSigned ? "abs" : "", scene.part === "phase" ? "rad" : scene.frame.units).trim(),
-    box.x - 1,
-    15,
-  );
+  if (isLong) plot.text(title, plot.width - 11, box.y + box.height / 2, { align: "center", turned: true });
+  else plot.text(title, box.x - 1, 15);
 }
 
 /**

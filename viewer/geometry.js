@@ -90,7 +90,7 @@ export class Ruler {
 /** @param {Frame} frame @returns {Layout} */
 export function layoutOf(frame) {
   const long = frame.shape.map((length, axis) => new Ruler(axis, length, frame.axes[axis])).filter((r) => r.length > 1);
-  const vectors = long.length > 1 ? long.filter((ruler) => ruler.length <= 16) : [];
+  const vectors = long.length > 1 ? long.filter((ruler) => ruler.length <= (ruler.isPhysical ? 4 : 16)) : [];
   const isLikely = (/** @type {Ruler} */ ruler) =>
     ruler.length <= 3 &&
     !ruler.isPhysical &&

@@ -41,8 +41,9 @@ export async function loadStage(scene, before) {
 
 /** @param {Scene} scene @param {Scale} scale */
 export function drawStage(scene, scale) {
-  for (const pane of panes) if (!pane.canvas.hidden) pane.draw(scene, scale);
+  // Its width decides that of the panes.
   drawColourbar(colourbar, scene, scale);
+  for (const pane of panes) if (!pane.canvas.hidden) pane.draw(scene, scale);
 }
 
 /** Moves the slice under the pointer, or else the first in view. @param {Layout} layout @param {number} by */

@@ -8,16 +8,19 @@ import { change, listOf, numbers, settings } from "./settings.js";
 /** @import {Spot} from "./dom.js" */
 /** @import {Scale} from "./scale.js" */
 
-/** Opacities at even steps along a symmetric scale. */
-const VALLEY = [1, 1, 0.98, 0.93, 0.76, 0.15, 0, 0.15, 0.76, 0.93, 0.98, 1, 1];
-const INSET = 5;
+/** Opacities at even steps from the background to the far end of the scale. */
+const RISE = [0, 0.15, 0.76, 0.93, 0.98, 1, 1];
+/** The curve has a point at each end of this many even steps along the scale. */
+const STEPS = 12;
+const INSET = 3;
+const HEADING = 17;
 
 /** Unless the user has drawn it, it makes the background clear, wherever on the scale that lies. @param {Scale} scale */
 export function curveOf(scale) {
-  const last = VALLEY.length - 1;
-  const clear = Math.round(scale.background * last);
-  const slopes = VALLEY.map((_, at) => Math.abs(at - clear) / Math.max(clear, last - clear));
-  return numbers("curve", scale.kind === "symmetric" ? VALLEY : slopes).map((y) => clamp(y, 0, 1));
+  const clear = scale.kind === "symmetric" ? STEPS / 2 : Math.round(scale.background * STEPS);
+  const far = Math.max(clear, STEPS - clear);
+  const usual = Array.from({ length: STEPS + 1 }, (_, at) => opacityAt(RISE, Math.abs(at - clear) / far));
+  return numbers("curve", usual).map((y) => clamp(y, 0, 1));
 }
 
 /** @param {number[]} curve @param {number} place */
@@ -44,7 +47,7 @@ export class TransferEditor extends Plot {
   /** @param {string} id */
   constructor(id) {
     super(id);
-    this.curve = VALLEY;
+    this.curve = RISE;
     gestures(this.canvas, {
       press: (at) => this.stroke(at, at),
       drag: (at, from) => this.stroke(at, from),
@@ -53,7 +56,7 @@ export class TransferEditor extends Plot {
   }
 
   get box() {
-    return { x: INSET, y: INSET, width: this.width - 2 * INSET, height: this.height - 2 * INSET };
+    return { x: INSET, y: HEADING, width: this.width - 2 * INSET, height: this.height - HEADING - INSET };
   }
 
   /** Sets every point that the pointer has passed. @param {Spot} at @param {Spot} from */
@@ -86,6 +89,6 @@ export class TransferEditor extends Plot {
     ]);
     this.line(points, "text", { alpha: 0.7 });
     for (const [x, y] of points) this.dot(x, y, 2.5, "text");
-    this.text("opacity", box.x + box.width / 2, box.y + 10, { align: "center", size: 10.5 });
+    this.text("opacity by value", box.x, 5, { size: 10.5 });
   }
 }
