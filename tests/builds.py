@@ -67,7 +67,16 @@ def build(source, hdf5=V1_10, *flags):
     options = ["-O1", "-g", "-Wall", "-fPIC" if "-shared" in flags else "-pipe", f"-I{ROOT / 'include'}"]
     # Only the gfortran that built HDF5 2 reads its modules.
     is_newer = source.suffix == ".f90" and hdf5.version >= (2,)
-    call(CONDA / "gfortran/bin/gfortran" if is_newer else COMPILERS[source.suffix], *options, source, "-o", output, *flags, *libraries, cwd=folder)
+    call(
+        CONDA / "gfortran/bin/gfortran" if is_newer else COMPILERS[source.suffix],
+        *options,
+        source,
+        "-o",
+        output,
+        *flags,
+        *libraries,
+        cwd=folder,
+    )
     return output
 
 

@@ -346,9 +346,9 @@ mod tests {
     }
 
     #[test]
-    fn scribbles_are_refused_without_a_panic() {
+    fn fuzz_scribbles_are_refused_without_a_panic() {
         let mut refused = 0;
-        for seed in 0..300 {
+        for seed in 0..crate::fuzz_rounds() / 10 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut producer, mut consumer) = pair();
             assert!((0..20).all(|id| push(&mut producer, id, 8)));
@@ -359,6 +359,6 @@ mod tests {
             }
             refused += usize::from((0..20).any(|_| consumer.pop(|_| ()).is_err()));
         }
-        assert!(refused > 200, "{refused}");
+        assert!(refused as u64 > crate::fuzz_rounds() / 15, "{refused}");
     }
 }
