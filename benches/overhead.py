@@ -22,13 +22,14 @@ MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to
 
 
 def launchers(peers: list[Path]) -> dict[str, Command]:
-    return {
+    own: dict[str, Command] = {
         "bare": ["env"],
         "control": ["env"],
         "idle": ["env", f"LD_PRELOAD={SHIM}", "H5SHIM_FEED=nobody"],
         "recording": [H5SHIM, "run", "--force", "--record", "calls.mcap", "--"],
         "streaming": [H5SHIM, "run", "--force", "--sink", "stats:stats.jsonl", "--"],
-    } | {peer.name: ["env", f"LD_PRELOAD={peer}"] for peer in peers}
+    }
+    return own | {peer.name: ["env", f"LD_PRELOAD={peer}"] for peer in peers}
 
 
 def time_workload(variant: str, command: Command, folder: Path) -> float:

@@ -230,8 +230,10 @@ impl fmt::Display for Diagnosis {
 /// The likeliest reason that no process of a job came to the hub. Any word may be the program, as after `mpirun`.
 pub fn why_nothing(command: &[OsString]) -> String {
     let programs: BTreeSet<PathBuf> = command.iter().take(32).filter_map(|word| locate(word).ok()).collect();
-    let is_elf =
-        |path: &&PathBuf| fs::File::open(path).is_ok_and(|file| file.bytes().take(4).flatten().eq(*b"\x7fELF"));
+    let is_elf = |path: &&PathBuf| {
+        let mut magic = [0; 4];
+        fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
+    };
     let is_python = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"python"));
     let diagnoses: Vec<Diagnosis> = programs
         .iter()

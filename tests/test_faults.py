@@ -63,11 +63,11 @@ def test_the_hub_is_killed_or_stopped(tmp_path, rounds, cells, number):
 @pytest.mark.parametrize("cells, memory", [(8, "1G"), (1 << 14, "1G"), (1 << 14, "3M")])
 def test_the_writer_is_killed_mid_write(tmp_path, rounds, cells, memory):
     for rng in map(random.Random, range(rounds(3))):
-        with tapping(tmp_path, "--memory", memory) as tap:
-            with started(build("steps.c"), 200, cells, 0, cwd=tmp_path, env=tap.env) as job:
-                wait_at_random(rng, job)
-                job.kill()
-                returned = int(["0", *job.stdout.read().split()][-1])
+        command = [build("steps.c"), 200, cells, 0]
+        with tapping(tmp_path, "--memory", memory) as tap, started(*command, cwd=tmp_path, env=tap.env) as job:
+            wait_at_random(rng, job)
+            job.kill()
+            returned = int(["0", *job.stdout.read().split()][-1])
         frames = tap.fields()["u"]
         assert sum(frame.complete for frame in frames) >= max(returned, len(frames) - 1)
         for frame in frames:

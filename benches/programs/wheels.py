@@ -7,7 +7,7 @@ import numpy as np
 
 
 def h5py_assignments(count: int) -> tuple[float, int]:
-    import h5py
+    import h5py  # type: ignore[import-untyped]
 
     values = np.arange(128.0)
     with h5py.File("out.h5", "w") as file:

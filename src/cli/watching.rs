@@ -63,6 +63,9 @@ pub struct Subject<'a> {
     pub memory: u64,
 }
 
+/// Subscribes a sink, by its name in messages.
+type Subscribe<'a> = dyn Fn(&str, Wants) -> Result<Box<dyn Subscription>> + 'a;
+
 /// The sinks of a command, running.
 pub struct Watching {
     pub session: Session,
@@ -82,12 +85,7 @@ impl WatchOptions {
     }
 
     /// Opens every output and starts every sink, or leaves nothing behind.
-    pub fn start(
-        &self,
-        live: &LiveOptions,
-        subject: Subject,
-        subscribe: &dyn Fn(&str, Wants) -> Result<Box<dyn Subscription>>,
-    ) -> Result<Watching> {
+    pub fn start(&self, live: &LiveOptions, subject: Subject, subscribe: &Subscribe) -> Result<Watching> {
         let outputs = Outputs::new(self.force, subject.host.clone());
         let mut watching = Watching { session: Session::default(), outputs, viewer: None, alarm: Alarm::default() };
         let started = self.open(live, &subject, &mut watching).and_then(|sinks| {

@@ -45,8 +45,11 @@ struct Sample<'a> {
     total: Stats,
     is_finished: bool,
     /// The first cell, and its value, for which a test holds.
-    find: &'a dyn Fn(&dyn Fn(u64, f64) -> bool) -> Option<(u64, f64)>,
+    find: &'a dyn Fn(IsBad) -> Option<(u64, f64)>,
 }
+
+/// A test of a cell's offset and value.
+type IsBad<'a> = &'a dyn Fn(u64, f64) -> bool;
 
 /// What broke a rule, in words, with the cell and its value if there is one.
 type Breach = (String, Option<(u64, f64)>);
@@ -56,13 +59,7 @@ fn cells(stats: &Stats) -> u64 {
 }
 
 /// The first of a run's unmasked cells for which `is_bad` holds.
-fn find_in(
-    run: Run,
-    values: &[u8],
-    dtype: DType,
-    packing: &Packing,
-    is_bad: &dyn Fn(u64, f64) -> bool,
-) -> Option<(u64, f64)> {
+fn find_in(run: Run, values: &[u8], dtype: DType, packing: &Packing, is_bad: IsBad) -> Option<(u64, f64)> {
     let fill = packing.fill_as(dtype);
     let stored = (0..run.len)
         .map(|n| (run.start + n, Wide::read(values, dtype, n as usize)))
@@ -185,7 +182,7 @@ impl Engine {
 
     pub(super) fn check_piece(&mut self, open: &Open, piece: &Piece, stats: &Stats) {
         let (heading, packing) = (&open.heading, &open.heading.packing);
-        let find = |is_bad: &dyn Fn(u64, f64) -> bool| {
+        let find = |is_bad: IsBad| {
             let mut found = None;
             piece.each_run(&open.canvas.shape, |value, run| {
                 found = found.or_else(|| {
@@ -199,7 +196,7 @@ impl Engine {
     }
 
     pub(super) fn check_frame(&mut self, heading: &Heading, frame: &Frame) {
-        let find = |is_bad: &dyn Fn(u64, f64) -> bool| {
+        let find = |is_bad: IsBad| {
             let in_run = |run: Run| {
                 find_in(
                     run,

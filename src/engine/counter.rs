@@ -380,7 +380,8 @@ mod tests {
         for seed in 0..h5shim_feed::fuzz_rounds() {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut text = || (0..rng.usize(0..12)).map(|_| rng.choice(words).unwrap()).collect::<String>();
-            let name = Name::new(&Place { file: text().into(), path: text().into() }, &text(), &[]);
+            let writer = Process { folder: text(), ..Process::default() };
+            let name = Name::new(&Place { file: text().into(), path: text().into() }, &writer, &[]);
             for counter in name.counters() {
                 assert!(name.key(Some(&counter)).contains(MASK) && name.pattern(&counter).contains('*'));
                 assert!(!name.proposals(Some(&counter), "").is_empty());

@@ -73,9 +73,11 @@ impl Values<'_> {
 struct Peer {
     id: u32,
     process: Box<Process>,
-    /// Each with a binding for each member that has been written.
-    datasets: FxHashMap<u64, (Arc<Dataset>, Vec<Option<Arc<Binding>>>)>,
+    datasets: FxHashMap<u64, Described>,
 }
+
+/// A dataset, with a binding for each member that has been written.
+type Described = (Arc<Dataset>, Vec<Option<Arc<Binding>>>);
 
 pub struct Engine {
     options: EngineOptions,
