@@ -146,6 +146,10 @@ pub struct Caveats {
     pub diverted: bool,
     /// Of a frame too large to keep: cells were written twice, and its statistics count both values.
     pub overlapped: bool,
+    /// Of a replay that seeks: the block came before the start, and may lack its values. It names fields and counts
+    /// steps as ever, but no sink or alert sees a frame that it is part of.
+    #[serde(skip)]
+    pub skimmed: bool,
 }
 
 impl Caveats {
@@ -156,6 +160,7 @@ impl Caveats {
             rounded: self.rounded | other.rounded,
             diverted: self.diverted | other.diverted,
             overlapped: self.overlapped | other.overlapped,
+            skimmed: self.skimmed | other.skimmed,
         }
     }
 }

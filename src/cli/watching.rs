@@ -2,7 +2,7 @@
 
 use super::alarm::{Alarm, AlertOptions};
 use super::signals::Signals;
-use crate::dispatch::Subscription;
+use crate::dispatch::{Dispatch, Queue, Subscription};
 use crate::engine::{EngineOptions, Summary};
 use crate::event::Wants;
 use crate::hub::{Feed, HubOptions};
@@ -14,6 +14,8 @@ use crate::sinks::{Sink, SinkOptions, SinkSpec};
 use crate::view::{self, ViewOptions, Viewer};
 use anyhow::{Context, Result, ensure};
 use h5shim_feed::filter::{Filter, Pattern};
+use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -48,7 +50,7 @@ pub struct LiveOptions {
     #[arg(long, value_name = "GLOB")]
     pub divert: Vec<Pattern>,
     #[command(flatten)]
-    record: RecordOptions,
+    pub record: RecordOptions,
 }
 
 /// What the sinks are told of the job.
@@ -84,14 +86,17 @@ impl WatchOptions {
         HubOptions { engine: self.engine.clone(), divert: live.divert.clone(), globs }
     }
 
+    pub fn filter(&self) -> Filter {
+        Filter { only: self.only.clone(), exclude: self.exclude.clone() }
+    }
+
     /// Opens every output and starts every sink, or leaves nothing behind.
     pub fn start(&self, live: &LiveOptions, subject: Subject, subscribe: &Subscribe) -> Result<Watching> {
         let outputs = Outputs::new(self.force, subject.host.clone());
         let mut watching = Watching { session: Session::default(), outputs, viewer: None, alarm: Alarm::default() };
         let started = self.open(live, &subject, &mut watching).and_then(|sinks| {
             sinks.into_iter().try_for_each(|(name, sink)| {
-                let wants =
-                    Wants { filter: Filter { only: self.only.clone(), exclude: self.exclude.clone() }, ..sink.wants() };
+                let wants = Wants { filter: self.filter(), ..sink.wants() };
                 let subscription = subscribe(&name, wants)?;
                 watching.session.start(name, sink, subscription)
             })
@@ -150,13 +155,8 @@ impl Watching {
     /// Stops the hub if it is ours, lets the sinks finish, and prints the summary. A further signal cuts that short.
     /// Returns the summary, whether all sinks did their work, and the viewer.
     pub fn finish(self, feed: &mut Feed, signals: &Signals) -> Result<(Option<Summary>, bool, Option<Viewer>)> {
-        let is_interrupted = std::cell::Cell::new(false);
-        let gives_up = || {
-            is_interrupted.set(is_interrupted.get() || signals.is_interrupted_within(Duration::ZERO));
-            is_interrupted.get()
-        };
         let (summary, stalled) = match feed {
-            Feed::Host(hub) => (Some(hub.stop()?), hub.wait_for_sinks(&gives_up)),
+            Feed::Host(hub) => (Some(hub.stop()?), hub.wait_for_sinks(&gives_up(signals))),
             Feed::Client(_) => {
                 self.session.end();
                 while !self.session.is_finished() {
@@ -168,10 +168,29 @@ impl Watching {
                 (None, Vec::new())
             }
         };
-        summary.iter().flat_map(Summary::lines).for_each(|line| say!("{line}"));
-        let is_well = self.session.finish(&stalled);
+        let (is_well, viewer) = self.conclude(summary.as_ref(), &stalled);
+        Ok((summary, is_well, viewer))
+    }
+
+    /// The same for a replay, whose engine has finished.
+    pub fn finish_offline(self, summary: &Summary, dispatch: &Dispatch, signals: &Signals) -> (bool, Option<Viewer>) {
+        self.conclude(Some(summary), &dispatch.wait_for_sinks(&gives_up(signals)))
+    }
+
+    fn conclude(self, summary: Option<&Summary>, stalled: &[Arc<Queue>]) -> (bool, Option<Viewer>) {
+        summary.into_iter().flat_map(Summary::lines).for_each(|line| say!("{line}"));
+        let is_well = self.session.finish(stalled);
         self.alarm.summarise();
-        Ok((summary, is_well, self.viewer))
+        (is_well, self.viewer)
+    }
+}
+
+/// Holds from the next signal on.
+fn gives_up(signals: &Signals) -> impl Fn() -> bool {
+    let is_interrupted = Cell::new(false);
+    move || {
+        is_interrupted.set(is_interrupted.get() || signals.is_interrupted_within(Duration::ZERO));
+        is_interrupted.get()
     }
 }
 

@@ -67,7 +67,8 @@ impl Wants {
     }
 
     fn accepts(&self, frame: &Frame) -> bool {
-        frame.step.is_multiple_of(self.every.max(1))
+        !frame.caveats.skimmed
+            && frame.step.is_multiple_of(self.every.max(1))
             && self.filter.accepts(&frame.place)
             && (self.fields.is_empty()
                 || self.fields.iter().any(|field| {

@@ -180,6 +180,18 @@ impl Engine {
         }
     }
 
+    /// For the part of a recording that is skimmed. The sinks must have subscribed.
+    pub fn suspend_alerts(&mut self) {
+        self.follow_sinks();
+        self.watches.clear();
+    }
+
+    /// Silence counts from `now`.
+    pub fn resume_alerts(&mut self, now: Duration) {
+        self.tick(now);
+        self.update_watches();
+    }
+
     pub(super) fn check_piece(&mut self, open: &Open, piece: &Piece, stats: &Stats) {
         let (heading, packing) = (&open.heading, &open.heading.packing);
         let find = |is_bad: IsBad| {
@@ -222,6 +234,9 @@ impl Engine {
     fn check(&mut self, heading: &Heading, sample: &Sample, frame: Option<&Frame>) {
         let (position, place) = (&heading.position, &heading.position.binding.place);
         let (field, step) = (position.binding.field, position.step);
+        if heading.caveats.skimmed {
+            return;
+        }
         for n in 0..self.watches.len() {
             let (watch, name) = (&mut self.watches[n], &self.fields[field].field.name);
             let applies = || {

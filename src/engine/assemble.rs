@@ -31,7 +31,7 @@ impl Engine {
     /// The block's values in the file's type.
     pub(super) fn converted<'a>(&mut self, block: &Block, dataset: &Dataset, values: Values<'a>) -> Values<'a> {
         let dtype = dataset.members[block.member as usize].dtype;
-        if dtype == block.dtype {
+        if dtype == block.dtype || values.bytes().is_empty() {
             return values;
         }
         let mut memory = self.allocate_anyway(block.selection.cells() as usize * dtype.size());
@@ -265,6 +265,9 @@ fn localise(block: &Block, values: &[u8], size: usize, window: &Region) -> (Sele
         block.selection.each_run_in(&block.extent, window, |_, run| runs.push(run));
     }
     let selection = inside.map_or(Selection::Runs(runs), Selection::Box);
+    if values.is_empty() {
+        return (selection, None);
+    }
     let (mut extracted, mut at) = (Buffer::zeroed(selection.cells() as usize * size), 0);
     block.selection.each_run_in(&block.extent, window, |value, run| {
         let len = run.len as usize * size;

@@ -151,6 +151,12 @@ impl Canvas {
     pub fn paste(&mut self, piece: &Piece, packing: &Packing) -> Stats {
         let (size, fill, shape) = (self.dtype.size(), packing.fill_as(self.dtype), self.shape.clone());
         let (mut stats, mut counted) = (Stats::default(), 0);
+        // A skimmed block only covers its cells.
+        if piece.values.is_empty() {
+            piece
+                .each_run(&shape, |_, run| if self.stride == 1 { self.mask.set(run) } else { self.intervals.add(run) });
+            return stats;
+        }
         piece.each_run(&shape, |value, run| {
             let from = value as usize * size;
             for (n, values) in piece.values[from..][..run.len as usize * size].chunks(STRETCH).enumerate() {

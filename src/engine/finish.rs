@@ -148,6 +148,10 @@ impl Engine {
 
     pub(super) fn finish_open(&mut self, open: Open) {
         let Open { mut heading, mut canvas, mut needs_recount, .. } = open;
+        if heading.caveats.skimmed {
+            let (frame, time) = self.frame(&heading, Bytes::new(), Stats::default());
+            return self.emit(heading, Frame { complete: canvas.is_full(), ..frame }, time);
+        }
         let retained = self.fields[heading.position.binding.field].retained.as_ref();
         let is_same_step = |old: &&Arc<Frame>| {
             old.step == heading.position.step && old.shape == heading.shape() && old.dtype == heading.dtype
@@ -190,7 +194,9 @@ impl Engine {
             }
             _ => {}
         }
-        state.count(&frame);
+        if !frame.caveats.skimmed {
+            state.count(&frame);
+        }
         self.check_frame(&heading, &frame);
         let frame = self.publish(heading, frame, time);
         let state = &mut self.fields[field];
@@ -203,7 +209,7 @@ impl Engine {
         self.retained_bytes -= size(&state.retained);
         let fits = frame.data.len() <= LARGEST_RETAINED
             && (self.retained_bytes + frame.data.len()) as u64 <= self.options.memory() / 8;
-        state.retained = (fits && frame.stride == 1).then_some(frame);
+        state.retained = (fits && frame.stride == 1 && !frame.caveats.skimmed).then_some(frame);
         self.retained_bytes += size(&state.retained);
     }
 }

@@ -253,13 +253,16 @@ impl Engine {
         let (extent, bounds) = (&block.extent, &block.bounds);
         let described =
             self.peers.get(&writer).ok_or(Garbage)?.datasets.get(&block.dataset).map(|(dataset, _)| dataset);
+        let has_values = || {
+            block.selection.cells().checked_mul(block.dtype.size() as u64) == Some(values.len() as u64)
+                && values.as_ptr().addr().is_multiple_of(block.dtype.size().min(8))
+        };
         let is_sound = extent.len() <= MAX_RANK
             && bounds.fits(extent)
             && block.selection.fits(extent)
-            && !values.is_empty()
+            && block.selection.cells() > 0
             && !bounds.count.contains(&0)
-            && block.selection.cells().checked_mul(block.dtype.size() as u64) == Some(values.len() as u64)
-            && values.as_ptr().addr().is_multiple_of(block.dtype.size().min(8))
+            && (has_values() || (block.caveats.skimmed && values.is_empty()))
             && described.is_none_or(|dataset| {
                 dataset.max.len() == extent.len() && (block.member as usize) < dataset.members.len()
             })
@@ -278,7 +281,7 @@ impl Engine {
         };
         let (dataset, binding, rank) = (dataset.clone(), bindings[block.member as usize].clone(), peer.process.rank);
         let member = &dataset.members[block.member as usize];
-        if self.outlet.wants_blocks() && !dataset.times_only {
+        if self.outlet.wants_blocks() && !dataset.times_only && !block.caveats.skimmed {
             let name = member.name.trim_start_matches('.').into();
             let raw = RawBlock {
                 place: dataset.place.clone(),
@@ -290,7 +293,7 @@ impl Engine {
             self.outlet.send(&Event::Block(Arc::new(raw)));
         }
         let values = self.converted(block, &dataset, values);
-        if member.name.is_empty() {
+        if member.name.is_empty() && !values.bytes().is_empty() {
             self.catalog.note_block(&dataset.place, block, values.bytes(), member.dtype);
         }
         if dataset.times_only {

@@ -11,6 +11,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const BATCH: usize = 4096;
 /// The most places whose numbers are remembered. One that is forgotten gets a further number.
 const MOST_PLACES: usize = 1 << 16;
+/// The bytes of a row beside its names, and of a process's with its command.
+const ROW: usize = 48;
+const LARGEST_PROCESS: usize = 8192;
 
 #[derive(Default)]
 struct Writer {
@@ -29,6 +32,8 @@ pub struct CallLog {
     places: FxHashMap<Place, (u32, bool, Option<Dims>)>,
     last_object: u32,
     tables: Tables<'static>,
+    /// Roughly the size of `tables` as a message.
+    table_bytes: usize,
     columns: Columns,
     planes: Vec<u8>,
     /// The finished messages, end to end, and the topic, time and end of each.
@@ -60,8 +65,8 @@ impl CallLog {
         let functions = functions.collect();
         let feed::Process { pid, job, rank, ranks, command, folder, .. } = process.clone();
         let row = Process { id, pid, job, rank, ranks, command, folder, joined: time, ..Process::default() };
-        self.tables.processes.push(row.clone());
         self.writers.insert(id, Writer { row: row.clone(), functions, ..Writer::default() });
+        self.amend(id, |_| ());
         row
     }
 
@@ -70,6 +75,7 @@ impl CallLog {
         let Some(writer) = self.writers.get_mut(&id) else { return };
         change(&mut writer.row);
         self.tables.processes.push(writer.row.clone());
+        self.table_bytes += LARGEST_PROCESS;
         if writer.row.left.is_some() {
             self.writers.remove(&id);
         }
@@ -91,6 +97,7 @@ impl CallLog {
                 let (file, path) = (String::from(&*place.file).into(), String::from(&*place.path).into());
                 let chunk = chunk.as_deref().map(Vec::from);
                 self.tables.objects.push(Object { id: number, file, path, shared, chunk });
+                self.table_bytes += ROW + place.file.len() + place.path.len();
                 number
             }
         };
@@ -107,6 +114,7 @@ impl CallLog {
             for calls in calls.chunk_by(|a, b| a.thread == b.thread) {
                 if writer.threads.insert(calls[0].thread) {
                     self.tables.threads.push(Thread { process, thread: calls[0].thread });
+                    self.table_bytes += ROW;
                 }
             }
             let number = |number: Option<&u32>| number.map_or(0, |&number| u64::from(number));
@@ -134,7 +142,7 @@ impl CallLog {
 
     /// Makes messages of the rows and calls so far.
     fn seal(&mut self, time: u64) {
-        if self.tables.rows() > 0 {
+        if std::mem::take(&mut self.table_bytes) > 0 {
             encode(&std::mem::take(&mut self.tables), &mut self.messages);
             self.ends.push((Topic::Tables, time, self.messages.len()));
         }
@@ -146,7 +154,7 @@ impl CallLog {
 
     /// Roughly the bytes that wait to be written.
     pub fn backlog(&self) -> usize {
-        self.messages.len() + 128 * self.tables.rows()
+        self.messages.len() + self.table_bytes
     }
 
     /// Gives up every message, with its topic and time.

@@ -3,6 +3,7 @@
 //! Every later release must read what is defined here and in `columns` and `events`. A key may be added if readers
 //! can do without it; any other change needs a new [`VERSION`].
 
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -159,12 +160,6 @@ pub struct Tables<'a> {
     pub objects: Vec<Object<'a>>,
 }
 
-impl Tables<'_> {
-    pub fn rows(&self) -> usize {
-        self.processes.len() + self.threads.len() + self.functions.len() + self.objects.len()
-    }
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Process {
     pub id: u32,
@@ -246,8 +241,19 @@ pub fn encode(value: &impl Serialize, to: &mut Vec<u8>) {
     rmp_serde::encode::write_named(to, value).expect("the stored types have a MessagePack form");
 }
 
-pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> anyhow::Result<T> {
+/// The values that lie end to end in `bytes`. There is an error after the last.
+fn decode_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> impl FnMut() -> Result<T> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
     decoder.set_max_depth(16);
-    T::deserialize(&mut decoder).map_err(|error| anyhow::anyhow!("a message cannot be decoded: {error}"))
+    move || T::deserialize(&mut decoder).map_err(|error| anyhow!("a message cannot be decoded: {error}"))
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    decode_all(bytes)()
+}
+
+/// The items of an array, one at a time.
+pub fn decode_each<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> Result<impl Iterator<Item = Result<T>>> {
+    let len = rmp::decode::read_array_len(&mut bytes).context("a message is not a list")?;
+    Ok(std::iter::repeat_with(decode_all(bytes)).take(len as usize))
 }

@@ -4,9 +4,16 @@ mod calls;
 pub mod columns;
 mod container;
 mod data;
-pub mod events;
+mod events;
 pub mod format;
+mod messages;
+mod parse;
+mod playback;
+mod reader;
 mod recorder;
+
+pub use playback::Playback;
+pub use reader::{Ending, Recording};
 
 use crate::output::Outputs;
 use crate::sinks::Sink;

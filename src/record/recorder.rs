@@ -5,6 +5,7 @@ use super::container::Container;
 use super::data::DataLog;
 use super::events::Event as Stored;
 use super::format::{HEADER, Header, SUMMARY, Totals};
+use crate::dispatch::Missed;
 use crate::engine::counted;
 use crate::event::{Event, Input, InputKind, Timing, Wants};
 use crate::say;
@@ -149,6 +150,10 @@ impl<W: Write + Send> Sink for Recorder<W> {
 
     fn idle(&mut self) -> Result<()> {
         self.attempt(Recorder::flush_if_due)
+    }
+
+    fn note_missed(&mut self, missed: Missed) {
+        self.totals.lost_messages = missed.others;
     }
 
     fn finish(&mut self, _progress: &dyn Fn()) -> Result<()> {
