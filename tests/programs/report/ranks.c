@@ -2,7 +2,8 @@
  *
  * collective   each rank writes its columns of a shared dataset, together
  * independent  the same, each on its own
- * late         collective, but rank 1 computes for longer before each step
+ * punctual     collective, after all have computed for a while
+ * late         the same, but only rank 1 computes
  * even         a compressed file per rank
  * uneven       the same, but rank 1 writes nearly everything
  */
@@ -12,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define STEPS 6
+#define STEPS 4
 #define SIDE 128
 
 int main(int argc, char **argv) {
@@ -40,7 +41,7 @@ int main(int argc, char **argv) {
     hid_t space = H5Screate_simple(2, (hsize_t[]){rows, is_shared ? ranks * SIDE : SIDE}, NULL);
     H5Sselect_hyperslab(space, H5S_SELECT_SET, (hsize_t[]){0, is_shared ? rank * SIDE : 0}, NULL, mine, NULL);
     for (int step = 0; step < STEPS; step++) {
-        usleep(!strcmp(mode, "late") && rank == 1 ? 400000 : 50000);
+        if (!strcmp(mode, "punctual") || (!strcmp(mode, "late") && rank == 1)) usleep(800000);
         snprintf(name, sizeof name, "step%d", step);
         hid_t dataset = H5Dcreate2(file, name, H5T_NATIVE_DOUBLE, space, H5P_DEFAULT, dcpl, H5P_DEFAULT);
         if (H5Dwrite(dataset, H5T_NATIVE_DOUBLE, memory, space, dxpl, values) < 0) return 1;
