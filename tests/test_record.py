@@ -23,9 +23,9 @@ def test_each_call_is_an_interval_with_its_object_bytes_and_result(tmp_path, hdf
     path = record(tmp_path, serial("tour", hdf5=hdf5))
     after, calls = time.time_ns(), named_calls(path)
     seen = [(one.name, one.path, one.bytes, one.selection) for one in calls if one.name[2] in "FGAD"]
-    writes = [
-        ("H5Dwrite", "/g/d", 8 * cells, kind) for cells, kind in [(512, 1), (16, 2), (19, 4), (256, 3), (2, 5), (0, 6)]
-    ]
+    strided = 3 if hdf5.version >= (1, 10) else 4
+    selections = [(512, 1), (16, 2), (19, 4), (256, strided), (2, 5), (0, 6)]
+    writes = [("H5Dwrite", "/g/d", 8 * cells, kind) for cells, kind in selections]
     assert seen == [
         ("H5Fcreate", "/", 0, 0),
         ("H5Gcreate2", "/g", 0, 0),

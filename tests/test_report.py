@@ -66,6 +66,20 @@ def test_every_row_is_the_sum_of_its_calls(tmp_path, job, files, datasets, tasks
     )
 
 
+def test_a_dataset_that_is_linked_after_its_writes_has_them_under_its_name(tmp_path):
+    source = """
+with h5py.File("a.h5", "w") as f:
+    f["soon"] = np.ones(3)
+    late, never = (f.create_dataset(None, (4,), "f8") for _ in range(2))
+    for _ in range(5000):
+        late[...] = np.ones(4)
+    f["late"], never[...] = late, np.ones(4)
+"""
+    datasets = report(record(tmp_path, script(source)))["datasets"]
+    writes = sorted((row["path"].split()[0], row["write"]["calls"]) for row in datasets)
+    assert writes == [("/(unnamed", 1), ("/late", 5000), ("/soon", 1)]
+
+
 def test_programs_in_turn_add_up_their_shares(tmp_path):
     program = serial()[0]
     found = report(record(tmp_path, ["sh", "-c", '"$0" slabs 200; "$0" slabs 200', program]))

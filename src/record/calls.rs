@@ -14,6 +14,8 @@ const MOST_PLACES: usize = 1 << 16;
 /// The bytes of a row beside its names, and of a process's with its command.
 const ROW: usize = 48;
 const LARGEST_PROCESS: usize = 8192;
+/// How the path starts that the shim makes up for an object with no name.
+const UNNAMED: &str = "/(unnamed ";
 
 #[derive(Default)]
 struct Writer {
@@ -21,6 +23,8 @@ struct Writer {
     /// The recording's number for each of the writer's own.
     functions: Vec<u32>,
     objects: FxHashMap<u64, u32>,
+    /// Those of its objects that may yet get a name.
+    unnamed: FxHashMap<u64, Place>,
     threads: FxHashSet<u32>,
 }
 
@@ -82,13 +86,23 @@ impl CallLog {
     }
 
     pub fn name(&mut self, writer: u32, id: u64, place: &Place, chunk: &Option<Dims>, shared: bool) {
-        let number = match self.places.get(place) {
+        let writer = self.writers.entry(writer).or_default();
+        let made_up = match place.path.starts_with(UNNAMED) {
+            true => writer.unnamed.insert(id, place.clone()),
+            false => writer.unnamed.remove(&id),
+        };
+        // h5py links a dataset only after writing it. Its row is replaced, so that those calls get the name too.
+        let linked = made_up.filter(|made_up| made_up != place).and_then(|made_up| {
+            self.places.remove(&made_up);
+            writer.objects.get(&id).copied()
+        });
+        let number = match (linked, self.places.get(place)) {
             // A handle learns its chunks only when it needs them.
-            Some((number, was_shared, known)) if *was_shared == shared && (chunk.is_none() || chunk == known) => {
+            (None, Some((number, was_shared, old))) if *was_shared == shared && (chunk.is_none() || chunk == old) => {
                 *number
             }
-            found => {
-                let number = found.map_or(self.last_object + 1, |found| found.0);
+            (_, found) => {
+                let number = linked.or(found.map(|found| found.0)).unwrap_or(self.last_object + 1);
                 self.last_object = self.last_object.max(number);
                 if self.places.len() >= MOST_PLACES {
                     self.places.clear();
@@ -96,16 +110,20 @@ impl CallLog {
                 self.places.insert(place.clone(), (number, shared, chunk.clone()));
                 let (file, path) = (String::from(&*place.file).into(), String::from(&*place.path).into());
                 let chunk = chunk.as_deref().map(Vec::from);
+                self.tables.objects.pop_if(|last| last.id == number);
                 self.tables.objects.push(Object { id: number, file, path, shared, chunk });
                 self.table_bytes += ROW + place.file.len() + place.path.len();
                 number
             }
         };
-        self.writers.entry(writer).or_default().objects.insert(id, number);
+        writer.objects.insert(id, number);
     }
 
     pub fn forget(&mut self, writer: u32, id: u64) {
-        self.writers.get_mut(&writer).map(|writer| writer.objects.remove(&id));
+        if let Some(writer) = self.writers.get_mut(&writer) {
+            writer.objects.remove(&id);
+            writer.unnamed.remove(&id);
+        }
     }
 
     pub fn add(&mut self, process: u32, calls: &[Call], time: u64) {

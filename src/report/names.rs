@@ -42,6 +42,8 @@ pub struct Names {
     pub files: Vec<String>,
     pub objects: Vec<Object>,
     pub chunks: FxHashMap<u32, Vec<u64>>,
+    /// What each object became that got its name only after some calls.
+    pub linked: FxHashMap<u32, u32>,
     pub processes: Vec<Process>,
     pub tasks: Vec<Task>,
     /// End to end, since there may be millions.
@@ -79,6 +81,7 @@ impl Default for Names {
             files: vec![String::new()],
             objects: vec![Object::default()],
             chunks: FxHashMap::default(),
+            linked: FxHashMap::default(),
             processes: Vec::new(),
             tasks: Vec::new(),
             paths: String::new(),
@@ -165,6 +168,8 @@ impl Names {
             });
             self.objects[number as usize].shared |= row.shared;
             self.chunks.extend(row.chunk.map(|chunk| (number, chunk)));
+            let earlier = numbering.objects.get(row.id as usize).filter(|&&earlier| ![0, number].contains(&earlier));
+            self.linked.extend(earlier.map(|&earlier| (earlier, number)));
             define(&mut numbering.objects, row.id, number)?;
         }
         Ok(())

@@ -138,6 +138,11 @@ impl Scan {
 
     pub fn finish(&mut self, names: &Names) {
         self.follow(names);
+        for Row { key, .. } in &mut self.rows {
+            if let Some(&object) = names.linked.get(&key.object) {
+                (key.file, key.object) = (names.objects[object as usize].file, object);
+            }
+        }
         self.merge();
     }
 }
