@@ -164,7 +164,7 @@ impl Engine {
 
         let mut open = self.fields[field].open_steps.get(&key).copied().and_then(|step| self.take_open(field, step));
         if open.as_ref().is_some_and(|open| open.heading.position.window != window || open.heading.dtype != dtype) {
-            open = open.and_then(|open| self.regrow(open, &window, dtype));
+            open = open.and_then(|open| self.regrow(open, &window, step_axis, dtype));
         }
         let mut open = match open {
             Some(open) => open,
@@ -208,7 +208,13 @@ impl Engine {
 
     /// The dataset's extent has changed under an open frame. What was written moves to a larger one, if it fits;
     /// otherwise the frame goes out as it is.
-    fn regrow(&mut self, mut open: Open, window: &Region, dtype: h5shim_feed::DType) -> Option<Open> {
+    fn regrow(
+        &mut self,
+        mut open: Open,
+        window: &Region,
+        step_axis: Option<usize>,
+        dtype: h5shim_feed::DType,
+    ) -> Option<Open> {
         let old = open.heading.position.window.clone();
         if dtype != open.heading.dtype
             || open.canvas.stride > 1
@@ -218,7 +224,7 @@ impl Engine {
             self.finish_open(open);
             return None;
         }
-        open.heading.position.window = window.clone();
+        (open.heading.position.window, open.heading.position.step_axis) = (window.clone(), step_axis);
         let (mut canvas, width) = (self.canvas(&open.heading), old.count.last().copied().unwrap_or(1));
         for (run, mut values) in open.canvas.runs() {
             let mut at = run.start;
