@@ -1,7 +1,7 @@
 """Times `h5shim report` and `h5shim replay` on real recordings: small, of the usual size, and ten times that.
 
-A report is set against a plain read of the same calls (Python's mcap reader, which only decompresses them), and a replay
-against the live run with the same sink.
+A report is set against a plain read of the same calls (Python's mcap reader, which only decompresses them), and a
+replay against the live run with the same sink.
 
 Usage: python benches/recordings.py [report|replay] [SCALE...]
 """
@@ -58,13 +58,9 @@ def report(folder: Path, serial: Path, scale: float) -> None:
     """The usual sizes are ten million calls on one dataset, and a million on a hundred thousand."""
     for mode, count in [("rows", 5_000_000), ("datasets", 100_000)]:
         path = record(folder, "--", serial, mode, int(count * scale))[1]
-        calls = json.loads(subprocess.check_output([H5SHIM, "report", path, "--format=json", "--top=1"]))["total"][
-            "calls"
-        ]
-        floor = plain_read(path)
-        print(
-            f"{calls:,} calls of `serial {mode}`, {path.stat().st_size / calls:.1f} bytes each; a plain read {floor:.3f} s"
-        )
+        overview = json.loads(subprocess.check_output([H5SHIM, "report", path, "--format=json", "--top=1"]))
+        calls, floor, size = overview["total"]["calls"], plain_read(path), path.stat().st_size
+        print(f"{calls:,} calls of `serial {mode}`, {size / calls:.1f} bytes each; a plain read {floor:.3f} s")
         for kind in ["text", "json", "html", "hdf5", "perfetto"]:
             runs = 3 if scale <= 1 and kind != "perfetto" else 1
             seconds, memory = measure(H5SHIM, "report", path, "--format", kind, folder=folder, runs=runs)

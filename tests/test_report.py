@@ -1,7 +1,8 @@
-"""h5shim report: its figures against the recorded calls, and each finding on a program with the fault and one without."""
+"""h5shim report: its figures against the recorded calls, and each finding on programs with and without the fault."""
 
 from collections import Counter
 
+import h5py
 import numpy as np
 import pytest
 from builds import V1_10_MPI, V1_14_MPI, each
@@ -64,6 +65,15 @@ def test_every_row_is_the_sum_of_its_calls(tmp_path, job, files, datasets, tasks
     assert (
         top["datasets"] == [max(found["datasets"], key=lambda row: row["seconds"])] and top["dataset_count"] == datasets
     )
+
+
+def test_short_names_in_many_files_each_get_their_own_bytes(tmp_path):
+    found, expected = report(record(tmp_path, ["meep", CASES / "meep/sphere.ctl"])), {}
+    for path in tmp_path.glob("*.h5"):
+        with h5py.File(path) as file:
+            expected |= {(str(path), dataset.name): dataset.nbytes for dataset in file.values()}
+    assert {(row["file"], row["path"]): row["write"]["bytes"] for row in found["datasets"]} == expected
+    assert len(expected) == 20 and found["findings"] == []
 
 
 def test_a_dataset_that_is_linked_after_its_writes_has_them_under_its_name(tmp_path):
@@ -142,9 +152,8 @@ def test_a_straggler_is_named_and_even_ranks_are_not(tmp_path, bad, good, eviden
     assert findings(tmp_path, ranks(good)) == {}
 
 
-def test_healthy_real_programs_get_no_findings(tmp_path):
+def test_a_healthy_h5py_program_gets_no_findings(tmp_path):
     assert findings(tmp_path, script(MIXED)) == {}
-    assert "tiny-writes" not in findings(tmp_path, ["meep", CASES / "meep/sphere.ctl"])
 
 
 def test_a_job_without_hdf5_gets_a_plain_answer(tmp_path):

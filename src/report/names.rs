@@ -160,7 +160,8 @@ impl Names {
                     self.files.len() as u32 - 1
                 });
             }
-            let hash = XxHash3_64::oneshot_with_seed(file.into(), row.path.as_bytes());
+            // As a seed, a file's small number would cancel the difference between two short paths.
+            let hash = XxHash3_64::oneshot(row.path.as_bytes()).wrapping_add(file.into());
             let number = *self.object_numbers.entry(hash).or_insert_with(|| {
                 self.paths.push_str(&row.path);
                 self.objects.push(Object { file, shared: false, path_end: self.paths.len() });
