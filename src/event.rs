@@ -159,6 +159,8 @@ pub enum Timing {
 pub struct Wants {
     pub pace: Pace,
     pub frames: Timing,
+    /// Someone waits for each frame, so writers wake the hub for smaller ones too, as they do for [`Timing::Live`].
+    pub prompt: bool,
     /// Chooses datasets. The shim copies no others for this sink.
     pub filter: Filter,
     /// If any, only the fields of these names, or whose datasets match.

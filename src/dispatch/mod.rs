@@ -130,7 +130,7 @@ impl Dispatch {
         Ok(self.board.post(&Demand {
             filters: wants().filter_map(Wants::datasets).collect(),
             calls: wants().any(|wants| wants.calls),
-            is_watched: wants().any(|wants| wants.frames == Timing::Live || wants.blocks),
+            is_watched: wants().any(|wants| wants.prompt || wants.frames == Timing::Live || wants.blocks),
             divert: self.divert.clone(),
             keepers: wants().filter(|wants| wants.keeps_all()).map(|wants| wants.filter.clone()).collect(),
             largest_frame: if wants().all(|wants| !wants.keeps_all() || wants.downsampled || wants.records) {
