@@ -2,7 +2,7 @@
  * reports the time and the sum. A paced writer waits for that and rests, as a simulation computes between frames.
  * Prints the median stall and the median time from write to visible, and the time for all, in seconds.
  *
- * With the ways `file` and `copy` there is no reader, unless REPORTS names the pipe of one. */
+ * With the ways `file` and `copy` there is no reader. For any way, REPORTS may name the pipe of another reader. */
 #include "timing.h"
 #include <semaphore.h>
 #include <sys/wait.h>
@@ -152,6 +152,7 @@ int main(int argc, char **argv) {
     ring = mmap(NULL, sizeof *ring + 16 * cells, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     sem_init(&ring->full, 1, 0), sem_init(&ring->free, 1, 2);
     if (getenv("REPORTS")) reports[0] = open(getenv("REPORTS"), O_RDONLY);
+    if (getenv("REPORTS")) way.read = NULL;
     if (way.read && !pipe(reports) && !fork()) way.read(), _exit(0);
     if (way.read) close(reports[1]);
 
