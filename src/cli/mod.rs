@@ -41,6 +41,9 @@ enum Command {
     /// Send what a running job writes to sinks, until Ctrl-C; the job goes on
     Attach(attach::Attach),
     /// List your feeds on this machine
+    #[command(
+        after_help = "Example:\n  h5shim ls        and then, with a name from it:\n  h5shim attach --feed run-4711 --view"
+    )]
     Ls,
     /// Send a recording to sinks
     Replay(replay::Replay),
@@ -56,6 +59,7 @@ enum Command {
         arguments: Vec<OsString>,
     },
     /// Print the path of the shim, for LD_PRELOAD
+    #[command(after_help = "Examples:\n  LD_PRELOAD=$(h5shim lib) ./sim\n  h5shim lib --header > h5shim.h")]
     Lib {
         /// Print the C header for plugins instead
         #[arg(long)]
