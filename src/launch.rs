@@ -1,6 +1,8 @@
-//! Finds the shim, and gives a job the environment that preloads it.
+//! Finds the shim, gives a job the environment that preloads it, and finds the processes that have it.
 
 use anyhow::{Context, Result};
+use h5shim_feed::text;
+use memchr::memmem;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -42,10 +44,12 @@ fn unpack(folder: &Path) -> Result<PathBuf> {
 pub fn shim_path() -> Result<PathBuf> {
     let command = env::current_exe().unwrap_or_default();
     let installed = [command.with_file_name(NAME), command.with_file_name("../lib").join(NAME)];
-    if let Some(path) = installed.iter().filter_map(|path| path.canonicalize().ok()).find(|path| can_be_preloaded(path))
-    {
-        return Ok(path);
-    }
+    let found = installed.iter().filter_map(|path| path.canonicalize().ok()).find(|path| can_be_preloaded(path));
+    found.map_or_else(unpacked_shim, Ok)
+}
+
+/// This library's own copy of the shim, in the user's cache.
+pub fn unpacked_shim() -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let folders = [
         cache.map(|cache| cache.join("h5shim")),
@@ -84,4 +88,28 @@ pub fn environment(
         ("H5SHIM_JOB", job.into()),
         ("H5SHIM_PATIENCE", patience.as_secs_f64().to_string().into()),
     ]
+}
+
+/// A process that has the shim and an HDF5 loaded.
+pub struct Preloaded {
+    pub pid: u32,
+    pub feed: String,
+    pub command: Vec<String>,
+}
+
+/// Those of this user in this network namespace, whether or not they are connected to a hub.
+pub fn preloaded_processes() -> impl Iterator<Item = Preloaded> {
+    let network = fs::read_link("/proc/self/ns/net").ok();
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let (pid, process) = (entry.file_name().to_str()?.parse().ok()?, entry.path());
+        let read = |name| fs::read(process.join(name)).ok();
+        (entry.metadata().ok()?.uid() == h5shim_feed::socket::user()).then_some(())?;
+        let environment = read("environ").filter(|environment| memmem::find(environment, b"libh5shim").is_some())?;
+        (fs::read_link(process.join("ns/net")).ok() == network).then_some(())?;
+        let maps = read("maps")?;
+        memmem::find(&maps, b"libh5shim").and(memmem::find(&maps, b"libhdf5"))?;
+        let feed = environment.split(|&b| b == 0).find_map(|entry| entry.strip_prefix(b"H5SHIM_FEED="));
+        let feed = text(feed.filter(|feed| !feed.is_empty()).unwrap_or(b"default"));
+        Some(Preloaded { pid, feed, command: read("cmdline")?.split(|&b| b == 0).map(text).collect() })
+    })
 }

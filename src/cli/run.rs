@@ -1,11 +1,14 @@
 //! `h5shim run`: starts a job under the shim, and stands in for it towards whoever started this process.
 
+mod crew;
+
 use super::signals::{self, Signals, Witness};
 use super::watching::{self, LiveOptions, Subject, WatchOptions, Watching};
 use crate::engine::Summary;
-use crate::hub::{Feed, Hub};
+use crate::hub::{Client, Feed};
 use crate::{doctor, launch, say};
 use anyhow::{Result, bail};
+use crew::{Crew, Role};
 use h5shim_feed::config::Config;
 use h5shim_feed::identity::Rank;
 use h5shim_feed::socket::check_name;
@@ -13,6 +16,7 @@ use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -22,6 +26,11 @@ Examples:
   h5shim run --sink stats:- --only ez -- python sim.py
   h5shim run --sink png:pics --alert nan --stop-on-alert -- mpirun -n 4 ./sim
   srun h5shim run --sink zarr:out --every 10 -- ./sim";
+
+/// How long a rank that has failed keeps that from `mpirun`, which would end the launcher that has the outputs.
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// How long a launcher whose program has ended waits for those of this machine that have yet to start.
+const LATECOMERS: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -66,72 +75,113 @@ impl Run {
     pub fn run(self) -> Result<i32> {
         let (shim, plugins) = (launch::shim_path()?, self.check_plugins()?);
         let signals = Signals::all();
-        // Under mpirun or srun, the launchers on one machine meet on one feed.
         let rank = Rank::here().filter(|rank| rank.size != Some(1));
         let job = rank.map_or_else(|| format!("run-{}", std::process::id()), |rank| rank.job());
         let name = self.feed.clone().unwrap_or_else(|| job.clone());
-        let mut feed = Feed::open(&name, &self.watch.hub_options(&self.live))?;
-        let words: Vec<String> = self.command.iter().map(|word| word.to_string_lossy().into()).collect();
-        let watching = match &feed {
-            Feed::Client(client) if rank.is_some() && self.feed.is_none() => client.stay().map(|()| None)?,
-            _ => Some(self.start_sinks(&feed, &name, &words, rank)?),
-        };
-
-        let mut witness = Witness::new();
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).envs(launch::environment(
-            &shim,
-            &name,
-            &job,
-            self.watch.engine.patience(),
-            env::var_os("LD_PRELOAD"),
-        ));
+        let patience = self.watch.engine.patience();
+        command.args(&self.command[1..]);
+        command.envs(launch::environment(&shim, &name, &job, patience, env::var_os("LD_PRELOAD")));
         command.envs((!plugins.is_empty()).then_some(("H5SHIM_PLUGINS", &plugins)));
-        let mut child = match signals::as_inherited(&mut command).spawn() {
-            Ok(child) => child,
-            Err(error) => {
-                watching.inspect(|watching| watching.outputs.discard());
-                say!("cannot start {}: {error}", words[0]);
-                return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
-            }
-        };
-        let (status, was_signalled) = supervise(&mut child, &signals, &mut witness, watching.as_ref())?;
-        drop(witness);
 
-        if let Feed::Host(hub) = &feed {
-            wait_for_launchers(hub, rank.filter(|_| self.feed.is_none()), status, &signals, watching.as_ref());
-        }
-        if let Some(watching) = watching {
-            let is_capturing = self.watch.has_sinks();
-            match watching.finish(&mut feed, &signals) {
-                Ok((summary, _, viewer)) => {
-                    summary.inspect(|summary| explain(summary, is_capturing, &self.command));
-                    watching::linger(viewer.filter(|_| !was_signalled && rank.is_none()), &signals);
-                }
-                Err(error) => say!("{error:#}"),
+        let gives_up = || signals.is_interrupted_within(Duration::ZERO);
+        let status = match rank.map(|_| crew::meet(&job, gives_up)).transpose()? {
+            None => self.lead(command, &name, None, &signals)?,
+            Some(Some(Role::Leader(crew))) => self.lead(command, &name, rank.zip(Some(crew)), &signals)?,
+            Some(Some(Role::Follower(follower))) => {
+                let (status, _) =
+                    start(command).map_or_else(|status| Ok((status, false)), |job| supervise(job, &signals, None))?;
+                follower.leave(if status.success() { Duration::ZERO } else { AFTER_FAILURE * 2 });
+                status
             }
-        }
+            Some(None) => ExitStatus::from_raw(libc::SIGTERM),
+        };
         Ok(status.code().unwrap_or_else(|| signals::die_by(status.signal().unwrap_or(libc::SIGTERM))))
     }
 
-    fn start_sinks(&self, feed: &Feed, name: &str, words: &[String], rank: Option<Rank>) -> Result<Watching> {
-        if let Feed::Client(client) = feed {
-            watching::check_client(name, &self.watch, &self.live)?;
-            client.stay()?;
+    /// Runs the job with the sinks: alone, or for all of this machine's ranks.
+    fn lead(&self, command: Command, name: &str, ranks: Option<(Rank, Crew)>, signals: &Signals) -> Result<ExitStatus> {
+        let rank = ranks.as_ref().map(|(rank, _)| *rank);
+        let mut feed = Feed::open(name, &self.watch.hub_options(&self.live))?;
+        let watching = self.start_sinks(&feed, name, rank)?;
+        let presence = Client::announce_launcher(name)?;
+        ranks.iter().try_for_each(|(_, crew)| crew.admit())?;
+        let (status, was_signalled) = match start(command) {
+            Ok(job) => supervise(job, signals, Some(&watching))?,
+            Err(status) => {
+                watching.outputs.discard();
+                return Ok(status);
+            }
+        };
+        wait_for_launchers(&feed, ranks, status, signals, &watching);
+
+        match watching.finish(&mut feed, signals) {
+            Ok((summary, _, viewer)) => {
+                drop(presence);
+                summary.inspect(|summary| self.explain(summary, rank));
+                watching::linger(viewer.filter(|_| !was_signalled && rank.is_none()), signals);
+            }
+            Err(error) => say!("{error:#}"),
         }
-        let is_spread = rank.is_some_and(|rank| rank.is_spread());
-        let host = is_spread.then(|| std::fs::read_to_string("/proc/sys/kernel/hostname")).transpose()?;
-        let host = host.map(|host| host.trim().replace('/', "_"));
-        let subject = Subject { title: &words.join(" "), command: words, host, memory: feed.memory() };
-        self.watch.start(&self.live, subject, &|name, wants| feed.subscribe(name, wants))
+        Ok(status)
     }
+
+    fn start_sinks(&self, feed: &Feed, name: &str, rank: Option<Rank>) -> Result<Watching> {
+        if matches!(feed, Feed::Client(_)) {
+            watching::check_client(name, &self.watch, &self.live)?;
+        }
+        let words: Vec<String> = self.command.iter().map(|word| word.to_string_lossy().into()).collect();
+        let host = rank.filter(Rank::is_spread).map(|_| host_name());
+        let subject = Subject { title: &words.join(" "), command: &words, host, memory: feed.memory() };
+        let watching = self.watch.start(&self.live, subject, &|name, wants| feed.subscribe(name, wants))?;
+        Ok(Watching { is_rank: rank.is_some(), ..watching })
+    }
+
+    /// Says what part of the job the summary covers, and why nothing was seen.
+    fn explain(&self, summary: &Summary, rank: Option<Rank>) {
+        if let Some(Rank { size, local_size, .. }) = rank.filter(Rank::is_spread) {
+            let share = local_size.zip(size).map_or("the".into(), |(here, all)| format!("{here} of the job's {all}"));
+            say!("this summary covers {share} ranks, those on {}; each machine has its own outputs", host_name());
+        }
+        let is_starter = |word: &OsString| {
+            let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
+            ["mpirun", "mpiexec", "srun"].iter().any(|starter| name.starts_with(starter))
+        };
+        if summary.writers == 0 {
+            say!("nothing was captured: {}", doctor::why_nothing(&self.command));
+            if let Some(starter) = self.command.iter().find(|word| is_starter(word)) {
+                say!("ranks on other machines are not captured unless `h5shim run` comes after {}", starter.display());
+            }
+        } else if !self.watch.has_sinks() && !self.live.record.is_on() {
+            say!("no frames were asked for; --view, --sink and --alert do that");
+        } else if self.watch.has_sinks()
+            && summary.blocks == 0
+            && summary.unwanted.is_empty()
+            && summary.skipped.is_empty()
+        {
+            say!("nothing was captured: the job used HDF5, but wrote no dataset");
+        }
+    }
+}
+
+/// As a part of a file's name.
+fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "host".into()).trim().replace('/', "_")
+}
+
+/// Fails with the status that a shell would give.
+fn start(mut command: Command) -> Result<(Child, Witness), ExitStatus> {
+    let witness = Witness::new();
+    signals::as_inherited(&mut command).spawn().map(|child| (child, witness)).map_err(|error| {
+        say!("cannot start {}: {error}", command.get_program().display());
+        ExitStatus::from_raw(if error.kind() == ErrorKind::NotFound { 127 } else { 126 } << 8)
+    })
 }
 
 /// Passes signals on until the job ends. Returns its status, and whether it was asked to end.
 fn supervise(
-    child: &mut Child,
+    (mut child, mut witness): (Child, Witness),
     signals: &Signals,
-    witness: &mut Witness,
     watching: Option<&Watching>,
 ) -> Result<(ExitStatus, bool)> {
     let (mut writers, mut was_signalled) = (Vec::new(), false);
@@ -165,38 +215,27 @@ fn supervise(
     }
 }
 
-/// Keeps the hub up for the other launchers' jobs, and for those of this machine's ranks that have yet to come.
+/// Keeps the sinks up for this machine's other ranks, started or not, and our hub for other launchers' jobs.
 fn wait_for_launchers(
-    hub: &Hub,
-    rank: Option<Rank>,
+    feed: &Feed,
+    ranks: Option<(Rank, Crew)>,
     status: ExitStatus,
     signals: &Signals,
-    watching: Option<&Watching>,
+    watching: &Watching,
 ) {
-    let (began, expected) = (Instant::now(), rank.and_then(|rank| rank.local_size).unwrap_or(1) as usize);
-    loop {
-        let [ever, now] = hub.launchers();
-        let is_awaited = now > 0 || (ever + 1 < expected && began.elapsed() < Duration::from_secs(10));
+    let began = Instant::now();
+    let is_awaited = |(rank, crew): &(Rank, Crew)| {
+        let [ever, now] = crew.followers();
+        now > 0 || (ever + 1 < rank.local_size.unwrap_or(1) as usize && began.elapsed() < LATECOMERS)
+    };
+    while ranks.as_ref().is_some_and(is_awaited) || matches!(feed, Feed::Host(hub) if hub.launchers()[1] > 1) {
         // The other ranks may be waiting for one that has failed, and mpirun ends them only when it hears of that.
-        let is_failing = rank.is_some() && !status.success() && began.elapsed() > Duration::from_secs(2);
-        if !is_awaited || is_failing || signals.is_interrupted_within(Duration::from_millis(10)) {
+        if ranks.is_some() && !status.success() && began.elapsed() > AFTER_FAILURE {
+            return say!("this rank has failed, so what the others on this machine write from now on is not captured");
+        }
+        if signals.is_interrupted_within(Duration::from_millis(10)) {
             return;
         }
-        watching
-            .and_then(|watching| watching.alarm.take_stop())
-            .into_iter()
-            .flatten()
-            .for_each(|pid| signals::send(pid, libc::SIGTERM));
-    }
-}
-
-/// Says why nothing was seen.
-fn explain(summary: &Summary, is_capturing: bool, command: &[OsString]) {
-    if summary.writers == 0 {
-        say!("nothing was captured: {}", doctor::why_nothing(command));
-    } else if !is_capturing {
-        say!("no frames were asked for; --view, --sink and --alert do that");
-    } else if summary.blocks == 0 && summary.unwanted.is_empty() && summary.skipped.is_empty() {
-        say!("nothing was captured: the job used HDF5, but wrote no dataset");
+        watching.alarm.take_stop().into_iter().flatten().for_each(|pid| signals::send(pid, libc::SIGTERM));
     }
 }

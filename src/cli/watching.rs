@@ -74,6 +74,8 @@ pub struct Watching {
     pub outputs: Outputs,
     pub viewer: Option<Viewer>,
     pub alarm: Alarm,
+    /// Each of the job's ranks has a launcher, so none is out of every hub's sight.
+    pub is_rank: bool,
 }
 
 impl WatchOptions {
@@ -93,7 +95,8 @@ impl WatchOptions {
     /// Opens every output and starts every sink, or leaves nothing behind.
     pub fn start(&self, live: &LiveOptions, subject: Subject, subscribe: &Subscribe) -> Result<Watching> {
         let outputs = Outputs::new(self.force, subject.host.clone());
-        let mut watching = Watching { session: Session::default(), outputs, viewer: None, alarm: Alarm::default() };
+        let mut watching =
+            Watching { session: Session::default(), outputs, viewer: None, alarm: Alarm::default(), is_rank: false };
         let started = self.open(live, &subject, &mut watching).and_then(|sinks| {
             sinks.into_iter().try_for_each(|(name, sink)| {
                 let wants = Wants { filter: self.filter(), ..sink.wants() };
@@ -155,7 +158,7 @@ impl Watching {
     /// Stops the hub if it is ours, lets the sinks finish, and prints the summary. A further signal cuts that short.
     /// Returns the summary, whether all sinks did their work, and the viewer.
     pub fn finish(self, feed: &mut Feed, signals: &Signals) -> Result<(Option<Summary>, bool, Option<Viewer>)> {
-        let (summary, stalled) = match feed {
+        let (mut summary, stalled) = match feed {
             Feed::Host(hub) => (Some(hub.stop()?), hub.wait_for_sinks(&gives_up(signals))),
             Feed::Client(_) => {
                 self.session.end();
@@ -168,6 +171,7 @@ impl Watching {
                 (None, Vec::new())
             }
         };
+        summary.iter_mut().filter(|_| self.is_rank).for_each(|summary| summary.ranks.clear());
         let (is_well, viewer) = self.conclude(summary.as_ref(), &stalled);
         Ok((summary, is_well, viewer))
     }

@@ -17,6 +17,8 @@ use std::time::Duration;
 
 /// How long a hub may take to answer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for the answer to [`Request::Poll`]. A later one is read by the next call.
+const POLL: Duration = Duration::from_millis(100);
 
 /// The names of this user's feeds that have a hub in this network namespace.
 pub fn list_feeds() -> Result<Vec<String>> {
@@ -73,6 +75,11 @@ impl Link {
         }
     }
 
+    /// For a hub that was there a moment ago.
+    fn reopen(feed: &str) -> Result<Link> {
+        Link::open(feed)?.with_context(|| format!("the hub of the feed '{feed}' has gone"))
+    }
+
     /// A hub that has gone shows when its answer is read. A forked child must not speak for its parent.
     fn send(&self, request: &Request) {
         if self.pid == std::process::id() {
@@ -114,13 +121,23 @@ impl Client {
         }
     }
 
-    /// Asks the hub of a `run` to stay until this client is dropped.
-    pub fn stay(&self) -> Result<()> {
-        self.link.ask(&Request::Stay).map(drop)
+    /// How many launchers have ever joined the hub, and how many are there now.
+    pub fn launchers(&self) -> Result<[usize; 2]> {
+        match self.link.ask(&Request::Launchers)? {
+            Reply::Launchers(counts) => Ok(counts),
+            _ => bail!("the hub's answer makes no sense"),
+        }
+    }
+
+    /// Tells a feed's hub that a job is running until the result is dropped. Watchers, and the hub of a `run`, stay for it.
+    pub fn announce_launcher(feed: &str) -> Result<Client> {
+        let link = Link::reopen(feed)?;
+        link.ask(&Request::Stay)?;
+        Ok(Client { feed: feed.into(), link })
     }
 
     pub fn subscribe(&self, name: &str, wants: Wants) -> Result<Box<dyn Subscription>> {
-        let link = Link::open(&self.feed)?.with_context(|| format!("the hub of the feed '{}' has gone", self.feed))?;
+        let link = Link::reopen(&self.feed)?;
         link.ask(&Request::Subscribe(format!("{name} in process {}", link.pid), Box::new(wants)))?;
         let replies = BufReader::new(link.socket.try_clone()?);
         Ok(Box::new(Remote {
@@ -164,9 +181,13 @@ impl Drop for Loan {
 
 impl Remote {
     /// `None` at the end, and if the hub has gone.
-    fn read(&self, replies: &mut impl Read) -> Option<Event> {
+    fn read(&self, replies: &mut impl Read) -> Option<Next> {
         let (mut event, data) = match wire::receive(replies, self.link.memory).ok()? {
-            Reply::Event(event, data) => (event, data),
+            Reply::Event(event, data, missed) => {
+                *self.missed.lock() = missed;
+                (event, data)
+            }
+            Reply::Nothing => return Some(Next::Timeout),
             Reply::End(missed) => {
                 *self.missed.lock() = missed;
                 return None;
@@ -179,18 +200,18 @@ impl Remote {
                 replies.read_exact(buffer.as_mut()).ok()?;
                 buffer.freeze()
             }
-            Data::Lent { loan, pool, page, len } => Bytes::from_owner(Loan {
-                number: loan,
-                values: self.link.pools.get(pool)?.borrow(page, len)?,
-                link: self.link.clone(),
-            }),
+            Data::Lent { loan, pool, page, len, is_crowded } => {
+                let values = self.link.pools.get(pool)?.borrow(page, len)?;
+                let loan = Loan { number: loan, values, link: self.link.clone() };
+                if is_crowded { Buffer::copy_of(&loan.values).freeze() } else { Bytes::from_owner(loan) }
+            }
         };
         match &mut event {
             Event::Frame { frame, .. } | Event::Preview(frame) => Arc::make_mut(frame).data = values,
             Event::Block(block) => Arc::make_mut(block).data = values,
             _ => {}
         }
-        Some(event)
+        Some(Next::Event(event))
     }
 }
 
@@ -198,15 +219,19 @@ impl Subscription for Remote {
     fn next(&self, timeout: Duration) -> Next {
         let mut reading = self.reading.lock();
         if !reading.has_ended {
-            if !std::mem::replace(&mut reading.has_asked, true) {
-                self.link.send(&Request::Next);
+            let is_new = !std::mem::replace(&mut reading.has_asked, true);
+            // Whether an event is waiting is known only at the hub.
+            let is_poll = is_new && timeout < Duration::from_millis(2);
+            if is_new {
+                self.link.send(if is_poll { &Request::Poll } else { &Request::Next });
             }
+            let timeout = if is_poll { POLL } else { timeout };
             if reading.replies.buffer().is_empty() && !socket::wait_readable(&self.link.socket, timeout) {
                 return Next::Timeout;
             }
             reading.has_asked = false;
-            if let Some(event) = self.read(&mut reading.replies) {
-                return Next::Event(event);
+            if let Some(next) = self.read(&mut reading.replies) {
+                return next;
             }
         }
         reading.has_ended = true;

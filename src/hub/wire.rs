@@ -15,9 +15,13 @@ pub enum Request {
     Status,
     /// Another launcher is here for as long as the connection lasts.
     Stay,
+    /// How many launchers have ever been here, and how many are now.
+    Launchers,
     Subscribe(String, Box<Wants>),
     /// Send one event; the last is done.
     Next,
+    /// Like `Next`, but answer at once.
+    Poll,
     Progress,
     End,
     Unsubscribe,
@@ -29,9 +33,13 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Status(Status),
+    Launchers([usize; 2]),
     Accepted,
     Refused(String),
-    Event(Event, Data),
+    /// With what the client has missed so far.
+    Event(Event, Data, Missed),
+    /// No event is waiting.
+    Nothing,
     End(Missed),
 }
 
@@ -40,8 +48,8 @@ pub enum Reply {
 pub enum Data {
     /// This many bytes follow the message.
     Following(usize),
-    /// In one of the hub's pools, until they are released.
-    Lent { loan: u64, pool: usize, page: usize, len: usize },
+    /// In one of the hub's pools, until they are released. If the pool `is_crowded`, copy and release them at once.
+    Lent { loan: u64, pool: usize, page: usize, len: usize, is_crowded: bool },
 }
 
 /// A message with its length.
