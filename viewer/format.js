@@ -1,10 +1,13 @@
 // Numbers, shapes and durations as people read them, and the ticks of an axis.
 
+/** Whether a number reads well without an exponent. @param {number} size @param {number} digits */
+const suitsPlain = (size, digits) => size === 0 || (size >= 1e-3 && size < 10 ** Math.max(digits, 5));
+
 /** @param {number | null} value @param {number} digits */
-export function number(value, digits = 4) {
+export function number(value, digits = 4, mayBePlain = true) {
   if (value === null) return "–";
   const size = Math.abs(value);
-  const isPlain = size === 0 || (size >= 1e-3 && size < 10 ** Math.max(digits, 5));
+  const isPlain = size === 0 || (mayBePlain && suitsPlain(size, digits));
   const text = isPlain
     ? String(Number(value.toPrecision(Math.max(digits, size >= 1 ? String(Math.round(size)).length : 1))))
     : value.toExponential(digits - 1);
@@ -56,10 +59,16 @@ export function ticks(low, high, count, areWhole = false) {
   const length = Math.floor(high / step + 1e-9) - first + 1;
   if (!(length >= 0 && length < 100)) return [];
   const digits = digitsFor(Math.max(-low, high), step);
-  return Array.from({ length }, (_, at) => (first + at) * step).map((value) => ({
-    value,
-    text: number(value, digits),
-  }));
+  return labelled(
+    Array.from({ length }, (_, at) => (first + at) * step),
+    digits,
+  );
+}
+
+/** The ticks of one axis all have an exponent, or none has. @param {number[]} values @param {number} digits */
+function labelled(values, digits) {
+  const arePlain = values.every((value) => suitsPlain(Math.abs(value), digits));
+  return values.map((value) => ({ value, text: number(value, digits, arePlain) }));
 }
 
 /**
@@ -68,6 +77,6 @@ export function ticks(low, high, count, areWhole = false) {
  */
 export function logTicks(low, high, count) {
   if (high / low < 30) return ticks(low, high, count);
-  const powers = ticks(Math.log10(low), Math.log10(high), count, true);
-  return powers.map(({ value }) => ({ value: 10 ** value, text: number(10 ** value, 1) }));
+  const powers = ticks(Math.log10(low), Math.log10(high), count, true).map(({ value }) => 10 ** value);
+  return labelled(powers, 1);
 }

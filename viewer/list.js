@@ -16,16 +16,17 @@ let current = "";
 /** Rows are kept between updates, or a click would be lost whenever a frame came. @type {Map<string, HTMLElement>} */
 let elements = new Map();
 
-/** The band from minimum to maximum, in a box of 72 by 20. @param {Point[]} points */
+/** The band from minimum to maximum, and its two edges, in a box of 72 by 20. @param {Point[]} points */
 function sparkline(points) {
   const known = points.flatMap(({ min, max }) => (min === null || max === null ? [] : [[min, max]]));
-  if (known.length < 2) return "";
+  if (known.length < 2) return ["", ""];
   const range = new Range(Math.min(...known.flat()), Math.max(...known.flat()), false);
   const edge = (/** @type {number} */ side) =>
     known.map(
       (ends, at) => `${((72 * at) / (known.length - 1)).toFixed(1)} ${(19 - 18 * range.place(ends[side])).toFixed(1)}`,
     );
-  return `M${[...edge(1), ...edge(0).reverse()].join("L")}z`;
+  const [top, bottom] = [edge(1).join("L"), edge(0).reverse().join("L")];
+  return [`M${top}L${bottom}z`, `M${top}M${bottom}`];
 }
 
 /** @param {string} name */
@@ -42,7 +43,7 @@ function newRow(name) {
   const spark = document.createElementNS(SVG, "svg");
   spark.setAttribute("viewBox", "0 0 72 20");
   spark.setAttribute("preserveAspectRatio", "none");
-  spark.append(document.createElementNS(SVG, "path"));
+  spark.append(document.createElementNS(SVG, "path"), document.createElementNS(SVG, "path"));
   const lines = ["", "", "", "flags"].map((className) => make("span", { className }));
   return make(
     "button",
@@ -56,7 +57,7 @@ function newRow(name) {
 /** @param {HTMLElement} element @param {Listed} row */
 function update(element, row) {
   const [, spark, ...lines] = element.children;
-  spark.firstElementChild?.setAttribute("d", sparkline(row.points));
+  sparkline(row.points).forEach((path, at) => spark.children[at].setAttribute("d", path));
   const isOnce = row.step === 0 && row.reading === "written once";
   const texts = [
     dotted(shape(row.shape), row.dtype),

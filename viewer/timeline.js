@@ -141,16 +141,20 @@ export class Timeline extends Plot {
       width: toX(last) - toX(first) + 2,
     });
     for (const { first, last, bad } of points) if (bad) this.block({ ...box, ...stretch(first, last) }, "nan", 0.35);
-    this.area([...max, ...[...min].reverse()], "muted", 0.1);
-    this.line(mean, "text", { alpha: 0.75 });
+    const marks = box.height > 120 ? range.ticks(box.height / 60) : null;
+    for (const { value } of marks ?? []) this.block({ ...box, y: Math.round(toY(value) - 0.5), height: 1 }, "line");
+    // A single number has one curve.
+    if (frame.shape.some((length) => length > 1)) {
+      this.area([...max, ...[...min].reverse()], "muted", 0.1);
+      this.line(mean, "text", { alpha: 0.75 });
+      this.line(max, "high", { width: 1.5 });
+    }
     this.line(min, "accent", { width: 1.5 });
-    this.line(max, "high", { width: 1.5 });
     this.block(strip, "line");
     for (const [first, last] of field.kept) this.block({ ...strip, ...stretch(first, last) }, "accent", 0.55);
     const digits = Math.max(2, digitsFor(Math.max(-range.low, range.high), range.high - range.low) + 1);
     const ends = [range.low, range.high].map((value) => ({ value, text: number(value, Math.min(digits, 6)) }));
-    for (const { value, text } of box.height > 120 ? range.ticks(box.height / 60) : ends)
-      this.text(text, box.x - 8, toY(value), { align: "right", size: 10.5 });
+    for (const { value, text } of marks ?? ends) this.text(text, box.x - 8, toY(value), { align: "right", size: 10.5 });
     for (const { value, text } of ticks(this.first, field.step, box.width / 90, true)) {
       this.text(text, toX(value), strip.y + 13, { align: "center", size: 10.5 });
     }

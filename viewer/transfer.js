@@ -8,8 +8,12 @@ import { change, listOf, numbers, settings } from "./settings.js";
 /** @import {Spot} from "./dom.js" */
 /** @import {Scale} from "./scale.js" */
 
-/** Opacities at even steps from the background to the far end of the scale. */
-const RISE = [0, 0.15, 0.76, 0.93, 0.98, 1, 1];
+/**
+ * Opacities at even steps from the background to the far end of the scale. The crests of a wave lie side by side, and
+ * read best as solids. Other fields mostly have their extremes inside, which must shine through.
+ */
+const STEEP = [0, 0.15, 0.76, 0.93, 0.98, 1, 1];
+const GENTLE = [0, 0.16, 0.21, 0.27, 0.36, 0.6, 1];
 /** The curve has a point at each end of this many even steps along the scale. */
 const STEPS = 12;
 const INSET = 3;
@@ -17,9 +21,14 @@ const HEADING = 17;
 
 /** Unless the user has drawn it, it makes the background clear, wherever on the scale that lies. @param {Scale} scale */
 export function curveOf(scale) {
-  const clear = scale.kind === "symmetric" ? STEPS / 2 : Math.round(scale.background * STEPS);
+  const [clear, rise] =
+    scale.kind === "symmetric" ? [STEPS / 2, STEEP] : [Math.round(scale.background * STEPS), GENTLE];
   const far = Math.max(clear, STEPS - clear);
-  const usual = Array.from({ length: STEPS + 1 }, (_, at) => opacityAt(RISE, Math.abs(at - clear) / far));
+  // A short stretch between the background and an end of the scale would only be a haze around the rest.
+  const isHaze = (/** @type {number} */ at) => (at < clear ? clear : STEPS - clear) <= STEPS / 4;
+  const usual = Array.from({ length: STEPS + 1 }, (_, at) =>
+    isHaze(at) ? 0 : opacityAt(rise, Math.abs(at - clear) / far),
+  );
   return numbers("curve", usual).map((y) => clamp(y, 0, 1));
 }
 
@@ -47,7 +56,7 @@ export class TransferEditor extends Plot {
   /** @param {string} id */
   constructor(id) {
     super(id);
-    this.curve = RISE;
+    this.curve = STEEP;
     gestures(this.canvas, {
       press: (at) => this.stroke(at, at),
       drag: (at, from) => this.stroke(at, from),

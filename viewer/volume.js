@@ -16,6 +16,8 @@ import { curveOf, levelsOf, tableOf } from "./transfer.js";
 
 /** From the eye to the middle of the box, whose corners are 1 from it. */
 const DISTANCE = 4.5;
+/** Pixels above and below the box, for the names of its axes. */
+const MARGIN = 14;
 /** While things change, a picture gets only as many pixels as can be cast in this time. */
 const DRAFT_MS = 70;
 const REFINE_AFTER_MS = 250;
@@ -47,7 +49,8 @@ function cameraOf(layout, width, height) {
   const nearest = [radius * sine + corner[2] * cosine, DISTANCE - Math.abs(radius * cosine - corner[2] * sine)];
   const across = (1.12 * radius) / (DISTANCE - corner[2] * sine) / width;
   const reach =
-    Math.max(across, Math.max(nearest[0] / nearest[1], 0.16) / (height * 0.97)) / clamp(orbit()[2], 0.4, 12);
+    Math.max(across, Math.max(nearest[0] / nearest[1], 0.16) / Math.max(height - 2 * MARGIN, 8)) /
+    clamp(orbit()[2], 0.4, 12);
   const chosen = layout.shown.map((ruler) => (ruler.position(layout.at[ruler.axis]) - ruler.low) / ruler.size);
   return {
     notch: settings.cutaway ? corner.map((half, axis) => (2 * chosen[axis] - 1) * half) : eye,
@@ -246,7 +249,7 @@ export class VolumePane extends Plot {
       const away = [edge.middle[0] - this.width / 2, edge.middle[1] - this.height / 2];
       const [dx, dy] = away.map((part) => part / Math.hypot(...away));
       const align = dx > 0.3 ? "left" : dx < -0.3 ? "right" : "center";
-      this.text(ruler.name, edge.middle[0] + 12 * dx, edge.middle[1] + 14 * dy, {
+      this.text(ruler.name, edge.middle[0] + 12 * dx, clamp(edge.middle[1] + 14 * dy, 8, this.height - 8), {
         colour: `axis-${axis}`,
         align,
         weight: 500,
