@@ -8,8 +8,10 @@ use std::io::{self, Write};
 const SLAB: usize = 256 << 10;
 /// The bytes of a cache line, all of which should be used once it has been fetched.
 const LINE: usize = 64;
-/// When axes are swapped, cells are turned in squares of this side, so that whole lines are read and written.
-const TILE: usize = 16;
+/// When axes are swapped, cells are turned in tiles of this size, so that whole lines are read and written. A tile is
+/// read in one go, which lets the processor wait for many lines at once.
+const TILE_WIDTH: usize = 16;
+const TILE_LENGTH: usize = 512;
 
 /// One axis of the output: `count` cells that lie `step` apart in the frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,23 +125,23 @@ fn fill<T: Pod, U: Pod>(
     let mut loops: Vec<(Walk, usize)> = outer.iter().enumerate().map(|(axis, &walk)| (walk, apart(axis))).collect();
     loops.sort_by_key(|(walk, _)| std::cmp::Reverse(walk.step.abs()));
     let (inner, inner_apart) = loops.pop().unwrap_or((Walk { count: 1, step: isize::MAX }, 0));
-    let tile = if inner.step.abs() < last.step.abs() { TILE } else { last.count };
+    let length = if inner.step.abs() < last.step.abs() { TILE_LENGTH } else { last.count };
+    let tiled = if inner.step == 1 && last.step.abs() > 1 { inner.count / TILE_WIDTH * TILE_WIDTH } else { 0 };
+    let mut tile = vec![[U::zeroed(); TILE_WIDTH]; if tiled > 0 { length.min(last.count) } else { 0 }];
     for turn in 0..loops.iter().map(|(walk, _)| walk.count).product() {
         let (mut from, mut to, mut rest) = (start as isize, 0, turn);
         for (walk, apart) in loops.iter().rev() {
             let index = rest % walk.count;
             (from, to, rest) = (from + index as isize * walk.step, to + index * apart, rest / walk.count);
         }
-        for first in (0..last.count).step_by(tile) {
-            let (from, len) = (from + first as isize * last.step, tile.min(last.count - first));
-            let tiled = if inner.step == 1 && len == TILE { inner.count / TILE * TILE } else { 0 };
-            for index in (0..tiled).step_by(TILE) {
-                let mut tile = [[U::zeroed(); TILE]; TILE];
-                for (line, cells) in tile.iter_mut().enumerate() {
+        for first in (0..last.count).step_by(length) {
+            let (from, len) = (from + first as isize * last.step, length.min(last.count - first));
+            for index in (0..tiled).step_by(TILE_WIDTH) {
+                for (line, cells) in tile[..len].iter_mut().enumerate() {
                     row(cells, values, (from + line as isize * last.step) as usize + index, 1, convert);
                 }
-                for column in 0..TILE {
-                    let piece = &mut slab[to + first + (index + column) * inner_apart..][..TILE];
+                for column in 0..TILE_WIDTH {
+                    let piece = &mut slab[to + first + (index + column) * inner_apart..][..len];
                     piece.iter_mut().zip(&tile).for_each(|(to, cells)| *to = cells[column]);
                 }
             }

@@ -1,5 +1,6 @@
 //! `--sink vtk:DIR`: a VTK XML file for each frame, and for each field a collection that ParaView opens as a series.
 
+mod blocks;
 mod grid;
 mod piece;
 

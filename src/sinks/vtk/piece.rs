@@ -1,5 +1,6 @@
 //! Writes one frame as VTK XML image data, or as a rectilinear grid, with its physical values appended raw.
 
+use super::blocks::{Blocks, write_together};
 use super::grid::{Grid, Line};
 use crate::frame::Frame;
 use crate::values::{Scalar, Wide};
@@ -124,7 +125,7 @@ pub fn write(frame: &Frame, grid: &Grid, out: &mut dyn Write) -> io::Result<()> 
     if let Some(values) = grid.route.in_one_piece(frame).filter(|_| is_plain) {
         return write_together(out, &mut [&head, values, FOOT].map(IoSlice::new));
     }
-    out.write_all(&head)?;
+    let out = &mut Blocks::new(out, head);
     match dtype {
         _ if is_plain => grid.route.copy(frame, out),
         DType::F32 if is_as_stored => masked::<f32>(frame, grid, out),
@@ -134,14 +135,8 @@ pub fn write(frame: &Frame, grid: &Grid, out: &mut dyn Write) -> io::Result<()> 
         DType::F32 => with_type!(frame.dtype, T => physical::<T, f32>(frame, grid, out)),
         _ => with_type!(frame.dtype, T => physical::<T, f64>(frame, grid, out)),
     }?;
-    out.write_all(FOOT)
-}
-
-/// One system call in place of three is a tenth of the time for a frame of 1 MiB.
-fn write_together(out: &mut dyn Write, mut parts: &mut [IoSlice]) -> io::Result<()> {
-    let written = out.write_vectored(parts)?;
-    IoSlice::advance_slices(&mut parts, written);
-    parts.iter().try_for_each(|part| out.write_all(part))
+    out.write_all(FOOT)?;
+    out.flush()
 }
 
 fn is_packed(frame: &Frame) -> bool {
