@@ -12,8 +12,8 @@ from collections import Counter
 import h5py
 import numpy as np
 import pytest
-from builds import SERIAL, each
-from harness import H5SHIM, SHIM, call, lines, new_feed, script, started, until
+from builds import SERIAL, V1_10, build, each
+from harness import H5SHIM, PROGRAMS, SHIM, call, lines, new_feed, script, started, until
 from recordings import SAMPLE, VERSION_1, chunks, docs, named_calls, ranks, record, report, rewrite, serial
 
 
@@ -79,6 +79,18 @@ def test_a_million_calls_all_arrive_compressed_and_indexed(tmp_path):
     assert len(indexes) > 2 and times == sorted(times)
 
 
+def test_recording_a_call_allocates_nothing(tmp_path):
+    program = build("report/serial.c", V1_10, PROGRAMS / "report/allocations.c")
+
+    def added(rows):
+        launchers = [[H5SHIM, "run", "--record", f"{rows}.mcap", "--"], []]
+        recorded, bare = (int(call(*words, program, "rows", rows, cwd=tmp_path).stdout) for words in launchers)
+        return recorded - bare
+
+    assert 0 < added(100_000) < added(100) + 100
+    assert writes(tmp_path / "100000.mcap") == 100_000
+
+
 def test_names_stay_right_past_those_that_the_recorder_remembers(tmp_path):
     datasets = report(record(tmp_path, serial("datasets", 70_000)))["datasets"]
     assert {(one["path"], one["calls"], one["write"]["bytes"]) for one in datasets} == {
@@ -137,6 +149,14 @@ def test_a_killed_recorder_leaves_all_but_its_last_moment(tmp_path):
         ("/step0", True),
         ("/step1", True),
     ]
+
+
+def test_a_killed_job_leaves_its_last_call(tmp_path):
+    with prompted(tmp_path, 3000) as job:
+        os.kill(step(job), signal.SIGKILL)
+        assert job.wait() == -signal.SIGKILL
+    found = report(tmp_path / "run.mcap")
+    assert found["recordings"][0]["ending"] == "clean" and found["total"]["write"]["calls"] == 3000
 
 
 def test_a_full_disk_cuts_the_recording_and_spares_the_job(tmp_path):
