@@ -228,7 +228,7 @@ impl Facts<'_> {
             examples: self
                 .datasets(&cases, |tally, rows| format!("{} ranks; {}", ranks(rows), typical(tally, "write"))),
             fix: "Pass H5Dwrite a transfer list with H5Pset_dxpl_mpio(dxpl, H5FD_MPIO_COLLECTIVE); in h5py, write \
-                  inside `with dataset.collective:`. Every rank must then make the call, with an empty selection if \
+                  in a with block on dataset.collective. Every rank must then make the call, with an empty selection if \
                   it has nothing to write.",
         })
     }

@@ -114,7 +114,7 @@ pub fn sizes(report: &Report) -> Markup {
                 div.class {
                     @for (kind, sizes) in kinds.iter().filter(|(_, sizes)| sizes[class] > 0) {
                         i class=(kind) style={ "height:" (format!("{:.1}%", 100.0 * sizes[class] as f64 / top)) }
-                            title=(counted(sizes[class], kind)) {}
+                            title=(counted(sizes[class], kind)) { b { (count(sizes[class])) } }
                     }
                     span { (size_label(class)) }
                 }
