@@ -175,6 +175,21 @@ def test_a_full_disk_cuts_the_recording_and_spares_the_job(tmp_path):
     assert report(path)["recordings"][0]["ending"] == "cut" and writes(path) == 3000
 
 
+def test_a_disk_that_fills_at_once_keeps_the_frames_that_fitted(tmp_path):
+    source = """
+d, values = h5py.File("a.h5", "w").create_dataset("u", (1 << 8, 1 << 10), "f4"), np.random.bytes(1 << 20)
+input()
+for _ in range(40):
+    d[...] = np.frombuffer(values, "f4").reshape(d.shape)
+"""
+    with started(H5SHIM, "run", "--record", "run.mcap", "--record-data", "--", *script(source), cwd=tmp_path) as job:
+        until((tmp_path / "a.h5").exists)
+        resource.prlimit(job.pid, resource.RLIMIT_FSIZE, (20 << 20, resource.RLIM_INFINITY))
+        assert "the recording failed" in job.communicate("\n")[1]
+    done = call(H5SHIM, "replay", "run.mcap", "--sink", "stats:-", cwd=tmp_path)
+    assert 15 <= len(done.stdout.splitlines()) < 20 and "was cut off" in done.stderr
+
+
 def test_calls_lost_to_a_stopped_hub_are_counted(tmp_path):
     path = tmp_path / "run.mcap"
     with prompted(tmp_path, 100_000, "--patience", "0.3") as job:

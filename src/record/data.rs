@@ -26,6 +26,8 @@ pub struct DataLog {
     /// The end of the stream of values, and how much came before it.
     values: Vec<u8>,
     written: u64,
+    /// How much of the stream the written events refer to.
+    described: u64,
     message: Vec<u8>,
 }
 
@@ -107,9 +109,9 @@ impl DataLog {
         Ok(())
     }
 
-    /// The bytes of events that wait to be written.
+    /// The bytes of events that wait to be written, and a share of their values, which are no use without them.
     pub fn backlog(&self) -> usize {
-        self.events.len()
+        self.events.len() + (self.written - self.described) as usize / 4
     }
 
     /// Values go first, so that a file that is cut has those of all its blocks.
@@ -122,6 +124,7 @@ impl DataLog {
         self.events[1..ARRAY.len()].copy_from_slice(&std::mem::take(&mut self.count).to_be_bytes());
         container.message(Topic::Events, time, &self.events)?;
         self.events.clear();
+        self.described = self.written;
         container.flush()
     }
 }
