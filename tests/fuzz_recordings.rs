@@ -29,11 +29,10 @@ struct Bench {
 
 impl Bench {
     fn new() -> Bench {
-        // SAFETY: a plain system call. An allocation past the limit ends the process, and so fails the test.
-        assert_eq!(
-            unsafe { libc::setrlimit(libc::RLIMIT_DATA, &libc::rlimit { rlim_cur: MEMORY, rlim_max: MEMORY }) },
-            0
-        );
+        // An allocation past the limit ends the process, and so fails the test.
+        let limit = libc::rlimit { rlim_cur: MEMORY, rlim_max: MEMORY };
+        // SAFETY: a plain system call.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) }, 0);
         let folder = tempfile::tempdir().unwrap();
         Bench { path: folder.path().join("a.mcap"), _folder: folder }
     }
