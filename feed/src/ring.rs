@@ -137,7 +137,7 @@ impl Producer {
     }
 
     /// Needs [`Producer::has_room`].
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, size: usize, fill: impl FnOnce(&mut [u8]) -> Header) {
         if size > self.to_end() {
             let wrap = Header { sequence: 0, record: WRAP, payload: 0 };
@@ -157,10 +157,10 @@ impl Producer {
             .for_each(|at| arch::prefetch_for_write(self.ring.at(self.written + (at + 128) as u64, 0)));
     }
 
-    #[inline]
-    pub fn push_call(&mut self, call: &Call) {
+    #[inline(always)]
+    pub fn push_call(&mut self, call: Call) {
         self.push(entry_size(size_of::<Call>(), 0), |body| {
-            body.copy_from_slice(bytemuck::bytes_of(call));
+            body.copy_from_slice(bytemuck::bytes_of(&call));
             Header { sequence: 0, record: CALL, payload: 0 }
         });
     }

@@ -180,9 +180,11 @@ impl Writer {
         }
     }
 
-    #[inline]
-    pub fn send_call(&mut self, call: &Call) -> Result<(), Unsent> {
-        self.wait_for(|writer| writer.ring.has_room(ring::entry_size(size_of::<Call>(), 0)).then_some(()))?;
+    /// A call that cannot be sent is counted.
+    #[inline(always)]
+    pub fn send_call(&mut self, call: Call) -> Result<(), Unsent> {
+        let room = self.wait_for(|writer| writer.ring.has_room(ring::entry_size(size_of::<Call>(), 0)).then_some(()));
+        room.inspect_err(|_| _ = self.counters().lost_calls.fetch_add(1, Relaxed))?;
         self.ring.push_call(call);
         self.sent(0);
         Ok(())

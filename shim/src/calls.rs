@@ -85,38 +85,44 @@ fn report(c: &Context) {
             .map_or(0, |space| library.H5Sget_simple_extent_npoints(space.1));
         call.bytes = (cells * library.H5Tget_size(datatype)) as u64;
     }
-    trace(c, &call);
+    trace(c, call);
     if mode::any(mode::CALLS) {
         if !matches!(family, b'S' | b'P') {
             let opens = matches!(c.hook.action, Action::Create | Action::Open) && c.result >= 0;
             call.object = object(library, if opens { c.result } else { c.first_id() });
         }
-        stream::send_call(&call);
+        stream::send_call(call);
     }
 }
 
 /// Reports a read or write of datasets. `diverted` is its only write's.
 #[inline]
 pub fn observe_transfers(c: &Context, transfers: &Transfers, dxpl: Id, diverted: bool) {
-    if c.ticks.0 == 0 {
-        return;
+    match transfers {
+        _ if c.ticks.0 == 0 => {}
+        Transfers::One(transfer) => report_transfer(c, Some(transfer), dxpl, diverted, (0, 1)),
+        _ if c.result < 0 => report_transfer(c, None, dxpl, diverted, (0, 1)),
+        &Transfers::Many(count, _) => (0..count)
+            .for_each(|n| report_transfer(c, transfers.get(n).as_ref(), dxpl, diverted, (n as u64, count as u64))),
     }
+}
+
+/// The `n`th of a call's `count` transfers gets that share of its time.
+#[inline(never)]
+fn report_transfer(c: &Context, transfer: Option<&Transfer>, dxpl: Id, diverted: bool, (n, count): (u64, u64)) {
     let mut call = call_of(c);
-    let count = if c.result >= 0 { transfers.count() } else { 1 };
     if count > 1 {
-        call.duration /= count as u64;
+        call.duration /= count;
+        call.start += n * call.duration;
     }
-    for n in 0..count {
-        match transfers.get(n).filter(|_| c.result >= 0 || matches!(transfers, Transfers::One(_))) {
-            Some(transfer) if c.result >= 0 => measure(c.library, &transfer, dxpl, &mut call),
-            transfer => call.object = transfer.map_or(0, |transfer| object(c.library, transfer.dataset)),
-        }
-        call.flags |= if diverted { flags::DIVERTED } else { 0 };
-        trace(c, &call);
-        if mode::any(mode::CALLS) {
-            stream::send_call(&call);
-        }
-        call.start += call.duration;
+    match transfer {
+        Some(transfer) if c.result >= 0 => measure(c.library, transfer, dxpl, &mut call),
+        transfer => call.object = transfer.map_or(0, |transfer| object(c.library, transfer.dataset)),
+    }
+    call.flags |= if diverted { flags::DIVERTED } else { 0 };
+    trace(c, call);
+    if mode::any(mode::CALLS) {
+        stream::send_call(call);
     }
 }
 
@@ -136,32 +142,47 @@ fn cuts_chunks(space: &Space, chunk: &[u64]) -> bool {
             || axes().any(|(start, end, size, length)| start % size != 0 || (end % size != 0 && end != length)))
 }
 
+/// What the tables say of a transfer: its bytes, selection and flags, its object's naming, and whether its file is shared.
+type Measures = ((u64, u8, u8), (u64, Option<Box<Record>>), bool);
+
+/// One look at the tables does, from the second transfer through a handle on.
+#[inline(always)]
+fn look_up(library: &Library, transfer: &Transfer, space: Option<&Space>) -> Option<Measures> {
+    let mut all = TABLES.lock();
+    let Tables { handles, spaces, .. } = all.of(library);
+    let (handle, space) =
+        (handles.get_mut(&transfer.dataset)?, space.or_else(|| Some(spaces.get(&transfer.file)?.space()))?);
+    let memory = handle.dataset.memory_type.filter(|memory| memory.id == transfer.datatype)?;
+    let chunk = if transfer.file == DEFAULT { None } else { handle.dataset.chunk.as_ref()?.as_ref() };
+    let converts = if memory.converts { flags::CONVERTS } else { 0 };
+    let cuts = if chunk.is_some_and(|chunk| cuts_chunks(space, chunk)) { flags::CUTS_CHUNKS } else { 0 };
+    Some((
+        (space.count().saturating_mul(memory.size), space.kind(), converts | cuts),
+        naming(handle),
+        handle.file.shared,
+    ))
+}
+
+#[inline(never)]
+fn ask(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
+    learn(library, transfer);
+    look_up(library, transfer, Some(&transfer.file_space(library, dxpl)?))
+}
+
 /// Fills in the object, bytes, selection and flags of a transfer that succeeded.
-#[inline]
+#[inline(always)]
 fn measure(library: &Library, transfer: &Transfer, dxpl: Id, call: &mut Call) {
     if transfer.chunk.is_some() || transfer.datatype <= 0 {
         let bytes = transfer.chunk.map_or(0, |chunk| chunk.bytes as u64);
         *call = Call { object: object(library, transfer.dataset), bytes, selection: selection::BOX, ..*call };
         return;
     }
-    // One look at the tables does, from the second transfer through a handle on.
-    let mut look = |space: Option<&Space>| {
-        let mut all = TABLES.lock();
-        let Tables { handles, spaces, .. } = all.of(library);
-        let (handle, space) =
-            (handles.get_mut(&transfer.dataset)?, space.or_else(|| Some(spaces.get(&transfer.file)?.space()))?);
-        let memory = handle.dataset.memory_type.filter(|memory| memory.id == transfer.datatype)?;
-        let chunk = if transfer.file == DEFAULT { None } else { handle.dataset.chunk.as_ref()?.as_ref() };
-        (call.bytes, call.selection) = (space.count().saturating_mul(memory.size), space.kind());
-        call.flags = if memory.converts { flags::CONVERTS } else { 0 };
-        call.flags |= if chunk.is_some_and(|chunk| cuts_chunks(space, chunk)) { flags::CUTS_CHUNKS } else { 0 };
-        Some((naming(handle), handle.file.shared))
+    let found = match look_up(library, transfer, None) {
+        None => ask(library, transfer, dxpl),
+        found => found,
     };
-    let found = look(None).or_else(|| {
-        learn(library, transfer);
-        look(Some(&transfer.file_space(library, dxpl)?))
-    });
-    let Some((name, shared)) = found else { return call.object = object(library, transfer.dataset) };
+    let Some((measures, name, shared)) = found else { return call.object = object(library, transfer.dataset) };
+    (call.bytes, call.selection, call.flags) = measures;
     call.object = named(name);
     if shared {
         let mut is_collective = 0;
@@ -196,14 +217,14 @@ fn learn(library: &Library, transfer: &Transfer) -> Option<()> {
     Some(())
 }
 
-#[inline]
-fn trace(c: &Context, call: &Call) {
+#[inline(always)]
+fn trace(c: &Context, call: Call) {
     #[cold]
-    fn write(c: &Context, call: &Call) {
-        log!(trace, hdf5, "{}", line(c, call));
+    fn write(c: &Context, bytes: u64, selection: u8) {
+        log!(trace, hdf5, "{}", line(c, bytes, selection));
     }
     if mode::any(mode::TRACE) {
-        write(c, call);
+        write(c, call.bytes, call.selection);
     }
 }
 
@@ -221,7 +242,7 @@ fn rank(c: &Context) -> Option<usize> {
     }
 }
 
-fn line(c: &Context, call: &Call) -> String {
+fn line(c: &Context, bytes: u64, selection: u8) -> String {
     let (rank, mut line) = (rank(c), format!("{}(", c.hook.name));
     let id = |id: Id| match with_handle(c.library, id, |handle| (handle.file.given.clone(), handle.path.clone())) {
         Some((file, path)) => format!("{id:#x} <{}:{}>", h5shim_feed::text(&file), h5shim_feed::text(&path)),
@@ -243,8 +264,8 @@ fn line(c: &Context, call: &Call) -> String {
         let _ = write!(line, "{}{name}={value}", if n > 0 { ", " } else { "" });
     }
     let _ = write!(line, ") = {}", if c.hook.returns == Kind::Id { id(c.result) } else { c.result.to_string() });
-    if call.selection != 0 {
-        let _ = write!(line, ", {} bytes, selection {}", call.bytes, selection::NAMES[call.selection as usize]);
+    if selection != 0 {
+        let _ = write!(line, ", {bytes} bytes, selection {}", selection::NAMES[selection as usize]);
     }
     line
 }

@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 
 /// The longest that a thread waits for another's turn in a plugin, in seconds. That one may in turn be waiting for
 /// HDF5's own lock, which this one can hold.
-const LONGEST_WAIT: i64 = 60;
+const LONGEST_WAIT: u64 = 60;
 /// A larger buffer for packing is not kept between writes.
 const KEPT_SCRATCH: usize = 64 << 20;
 

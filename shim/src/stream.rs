@@ -91,10 +91,10 @@ fn milliseconds() -> u64 {
     now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
 }
 
-/// Whether it is time to [`poll`].
+/// Whether it is time to [`poll`]. While calls are recorded, sending each one does that work.
 #[inline]
 pub fn is_due() -> bool {
-    milliseconds() >= DUE.load(Relaxed)
+    !mode::any(mode::CALLS) && milliseconds() >= DUE.load(Relaxed)
 }
 
 /// Looks for a hub, or for a change in the one that there is.
@@ -173,16 +173,13 @@ impl State {
     }
 
     /// Follows the hub's going, and changes in its demand.
-    #[inline]
+    #[inline(always)]
     fn refresh(&mut self) {
         let Some(connection) = &mut self.connection else { return };
         if !connection.writer.board().is_open() {
             self.disconnect();
-        } else if connection.writer.board().edition() != connection.edition
-            && let Ok((demand, edition)) = connection.writer.demand()
-        {
-            connection.edition = edition;
-            connection.adopt(demand);
+        } else if connection.writer.board().edition() != connection.edition {
+            connection.read_demand();
         }
     }
 
@@ -199,6 +196,14 @@ impl State {
 
 impl Connection {
     #[cold]
+    fn read_demand(&mut self) {
+        if let Ok((demand, edition)) = self.writer.demand() {
+            self.edition = edition;
+            self.adopt(demand);
+        }
+    }
+
+    #[cold]
     fn adopt(&mut self, demand: Demand) {
         log!(trace, feed, "the hub wants {demand:?}");
         if !mode::any(mode::SPACES) {
@@ -213,6 +218,7 @@ impl Connection {
         self.demand = demand;
     }
 
+    #[cold]
     fn start_afresh(&mut self) {
         EPOCH.fetch_add(1, Relaxed);
         self.known.clear();
@@ -228,18 +234,23 @@ impl Connection {
     }
 
     /// Notes how a send went.
-    #[inline]
+    #[inline(always)]
     fn note<T>(&mut self, result: Result<T, Unsent>) -> Option<T> {
         if matches!(result, Err(Unsent::Stalled)) {
-            log_once!(warn, feed, "the hub makes no progress; the program goes on, and what it cannot send is counted");
-            self.is_behind = true;
+            self.fall_behind();
         }
         result.ok()
+    }
+
+    #[cold]
+    fn fall_behind(&mut self) {
+        log_once!(warn, feed, "the hub makes no progress; the program goes on, and what it cannot send is counted");
+        self.is_behind = true;
     }
 }
 
 /// Runs `work` on the connection, if there is one, under its lock. `work` must not call HDF5.
-#[inline]
+#[inline(always)]
 pub fn with<T>(work: impl FnOnce(&mut Connection) -> Result<T, Unsent>) -> Option<T> {
     let mut state = STATE.lock();
     state.refresh();
@@ -259,12 +270,11 @@ pub fn send(record: &Record) -> bool {
 }
 
 #[inline(always)]
-pub fn send_call(call: &Call) {
-    with(|connection| {
-        connection.writer.send_call(call).inspect_err(|_| {
-            connection.writer.counters().lost_calls.fetch_add(1, Relaxed);
-        })
-    });
+pub fn send_call(call: Call) {
+    with(
+        #[inline(always)]
+        |connection| connection.writer.send_call(call),
+    );
 }
 
 pub fn count_lost_write() {

@@ -126,7 +126,7 @@ impl Plan {
 }
 
 /// The hook of every call that writes datasets.
-#[inline]
+#[inline(always)]
 pub fn write(c: &mut Context, transfers: Transfers, dxpl: Id) -> Word {
     if mode::any(mode::CAPTURE) {
         return capture(c, &transfers, dxpl);
@@ -136,6 +136,7 @@ pub fn write(c: &mut Context, transfers: Transfers, dxpl: Id) -> Word {
     word
 }
 
+#[inline(never)]
 fn capture(c: &mut Context, transfers: &Transfers, dxpl: Id) -> Word {
     // If the real call throws, these leak.
     let mut plans = ManuallyDrop::new(SmallVec::<[Plan; 1]>::new());

@@ -194,9 +194,9 @@ pub struct Entry {
 fn read_stripes(axes: &mut Regular, rank: usize, [start, stride, count, block]: &[Numbers; 4]) -> Option<()> {
     let (start, count, stride, block) = (start.get(rank)?, count.get(rank)?, stride.get(rank), block.get(rank));
     let or_one = |numbers: Option<&[u64]>, axis: usize| numbers.map_or(1, |numbers| numbers[axis]);
-    axes.clear();
-    for a in 0..rank {
-        axes.push(Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) });
+    axes.resize(rank, Stripes { start: 0, stride: 1, count: 1, block: 1 });
+    for (a, axis) in axes.iter_mut().enumerate() {
+        *axis = Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) };
     }
     Some(())
 }
