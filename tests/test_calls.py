@@ -22,6 +22,11 @@ def test_blocks_are_what_the_file_holds(tmp_path, hdf5, name):
     assert len(tap.paths()) == len(set(tap.paths())) and "skipped" not in tap.summary
 
 
+@each(SERIAL)
+def test_a_type_that_changes_between_writes(tmp_path, hdf5):
+    assert len(captured(tmp_path, scenario("changed_type", hdf5)).blocks) == 5
+
+
 @each(MODERN)
 def test_multi_and_async_writes(tmp_path, hdf5):
     tap = captured(tmp_path, scenario("modern", hdf5))

@@ -27,7 +27,7 @@ def test_linked_programs(tmp_path, hdf5, flags):
 @each(SERIAL)
 def test_cpp_and_an_error_handler_that_throws(tmp_path, hdf5):
     tap = captured(tmp_path, [build("throwing.cpp", hdf5, "-lhdf5_cpp")])
-    assert tap.done.stdout == "thrown\n" and tap.paths() == ["/g/field", "/after"]
+    assert tap.done.stdout == "thrown\nthrown with 1 thread\n" and tap.paths() == ["/g/field", "/after"]
 
 
 # No compiler at hand reads the Fortran modules of 1.8.

@@ -68,6 +68,7 @@ macro_rules! queries {
                 if address == 0 {
                     return -1;
                 }
+                self.before_query();
                 // SAFETY: the address is this function's. HDF5 checks ids, and a method that takes a pointer is unsafe.
                 let word = unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> usize>(address)($($argument),*) };
                 queries!(@$returns self, word)
@@ -94,6 +95,7 @@ queries! {
     [] H5Eregister_class(class: Name, library: Name, version: Name) -> Id;
     [] H5Ecreate_msg(class: Id, kind: c_int, text: Name) -> Id;
     [] H5Iis_valid(id: Id) -> Int;
+    [] H5Iget_ref(id: Id) -> Int;
     [] H5Idec_ref(id: Id) -> Int;
     [unsafe] H5Iget_name(id: Id, name: *mut u8, size: usize) -> Size;
     [unsafe] H5Fget_name(id: Id, name: *mut u8, size: usize) -> Size;
@@ -235,65 +237,14 @@ impl Library {
         self.version()[..2] <= NEWEST_KNOWN[..]
     }
 
-    /// The program's error handler: whether it is of the second kind, its address, and its argument.
-    fn handler(&self) -> (bool, usize, usize) {
-        let (mut is_v2, mut handler, mut data) = (1, 0, 0);
-        self.H5Eauto_is_v2(DEFAULT, &mut is_v2);
-        if is_v2 != 0 {
-            self.H5Eget_auto2(DEFAULT, &mut handler, &mut data)
-        } else {
-            self.H5Eget_auto1(&mut handler, &mut data)
-        };
-        (is_v2 != 0, handler, data)
+    /// Whether some code belongs to this copy.
+    pub fn contains(&self, address: usize) -> bool {
+        (self.span[0].load(Relaxed)..self.span[1].load(Relaxed)).contains(&address)
     }
 
-    /// Whether a failed call might not return, because it would run a handler of the program's own.
-    pub fn may_throw(&self) -> bool {
-        let handler = self.handler().1;
-        handler != 0 && !(self.span[0].load(Relaxed)..self.span[1].load(Relaxed)).contains(&handler)
-    }
-
-    /// Runs queries that may fail, with nothing printed, no handler called and nothing left on the error stack.
-    /// Any query clears that stack, so none may follow a call of the program's that failed.
-    pub fn quietly<T>(&self, queries: impl FnOnce() -> T) -> T {
-        struct Restore<'a>(&'a Library, (bool, usize, usize));
-        impl Restore<'_> {
-            fn set(&self, handler: usize, data: usize) {
-                // SAFETY: no handler, or the one that the program had set.
-                unsafe {
-                    if self.1.0 {
-                        self.0.H5Eset_auto2(DEFAULT, handler, data)
-                    } else {
-                        self.0.H5Eset_auto1(handler, data)
-                    }
-                };
-            }
-        }
-        impl Drop for Restore<'_> {
-            fn drop(&mut self) {
-                self.0.H5Eclear2(DEFAULT);
-                if self.1.1 != 0 {
-                    self.set(self.1.1, self.1.2);
-                }
-            }
-        }
-        let restore = Restore(self, self.handler());
-        if restore.1.1 != 0 {
-            restore.set(0, 0);
-        }
-        queries()
-    }
-
-    /// Puts an error of the shim's on HDF5's stack, where the program and h5py look for the cause of a failure.
-    pub fn push_error(&self, function: &CStr, message: &CStr) {
-        type Push = unsafe extern "C" fn(Id, Name, Name, u32, Id, Id, Id, Name, ...) -> c_int;
-        let class = self.H5Eregister_class(c"h5shim".into(), c"h5shim".into(), c"".into());
-        let [major, minor] = [0, 1].map(|kind| self.H5Ecreate_msg(class, kind, c"Diverted dataset".into()));
-        // SAFETY: the signature of `H5Epush2`, which every HDF5 has; the format takes one string.
-        unsafe {
-            let push = std::mem::transmute::<usize, Push>(self.queries[Query::H5Epush2 as usize].load(Relaxed));
-            push(DEFAULT, c"h5shim".into(), function.into(), 0, class, major, minor, c"%s".into(), message.as_ptr());
-        }
+    /// The address of `H5Epush2`, which is variadic.
+    pub fn push_address(&self) -> usize {
+        self.queries[Query::H5Epush2 as usize].load(Relaxed)
     }
 }
 

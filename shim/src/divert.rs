@@ -1,6 +1,6 @@
 //! `--divert`: which writes may skip the file, the marks that say so, and the refusal to read them back.
 
-use crate::api::{DEFAULT, Id, Library, Owned};
+use crate::api::{DEFAULT, Id, Library};
 use crate::capture::{Facts, Write};
 use crate::channels::without_signals;
 use crate::tables::{File, Handle, TABLES, with_handle};
@@ -10,6 +10,7 @@ use h5shim_feed::printable;
 use h5shim_feed::record::{Caveats, Place};
 use std::ffi::{CString, OsString};
 use std::io::Write as _;
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStringExt;
 use std::{fs, io};
 
@@ -94,8 +95,8 @@ fn mark_with_attribute(library: &Library, dataset: Id) -> Option<()> {
     (unsafe { library.H5Awrite(attribute.1, datatype.1, [NOTE, b"\0"].concat().as_ptr()) } >= 0).then_some(())
 }
 
-/// If the write may skip the file, marks its dataset and gives an empty dataspace to write instead. Call it quietly.
-pub fn prepare<'a>(library: &'a Library, dataset: Id, facts: &Facts, write: &Write) -> Option<Owned<'a>> {
+/// If the write may skip the file, marks its dataset. Call it quietly.
+pub fn prepare(library: &Library, dataset: Id, facts: &Facts, write: &Write) -> Option<()> {
     let (is_ours, is_marked) = {
         let all = TABLES.lock();
         (all.divertible.contains(&facts.place), all.diverted.contains(&facts.place))
@@ -127,7 +128,14 @@ pub fn prepare<'a>(library: &'a Library, dataset: Id, facts: &Facts, write: &Wri
             mark_with_attribute(library, dataset);
         }
     }
-    library.own(library.H5Dget_space(dataset)).filter(|empty| library.H5Sselect_none(empty.1) >= 0)
+    Some(())
+}
+
+/// Waits for the hub to take the write just sent, and gives an empty dataspace to write instead. Call it quietly.
+pub fn replacement(library: &Library, dataset: Id) -> Option<Id> {
+    let empty = library.own(library.H5Dget_space(dataset)).filter(|empty| library.H5Sselect_none(empty.1) >= 0)?;
+    stream::with(|connection| connection.writer.sync())?;
+    Some(ManuallyDrop::new(empty).1)
 }
 
 /// Whether a dataset that the program has just read was diverted, by this process or another. If so, says so.

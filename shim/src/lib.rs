@@ -8,6 +8,7 @@ mod attributes;
 mod calls;
 mod capture;
 mod divert;
+mod errors;
 mod guard;
 mod hooks;
 mod loader;

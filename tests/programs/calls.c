@@ -8,6 +8,18 @@ static hid_t file;
 
 static void high_level(void) { OK(H5LTmake_dataset_double(file, "lite", 3, DIMS(2, 3, 4), ramp(24, 1))); }
 
+/* One id stands for three types in turn, between writes of a predefined one. */
+static void changed_type(void) {
+    hid_t dataset = new_dataset(file, "x", H5T_NATIVE_INT, 1, DIMS(5), NULL), in_file = H5Dget_space(dataset);
+    hid_t own = H5Tcopy(H5T_NATIVE_INT), one = H5Screate(H5S_SCALAR);
+    for (int n = 0; n < 5; n++) {
+        if (n == 2) OK(H5Tset_order(own, H5T_ORDER_BE));
+        if (n == 3) OK(H5Tset_size(own, 2));
+        H5Sselect_hyperslab(in_file, H5S_SELECT_SET, DIMS(n), NULL, DIMS(1), NULL);
+        OK(H5Dwrite(dataset, n % 3 == 1 ? H5T_NATIVE_INT : own, one, in_file, DEFAULT, &(int){0x01020304}));
+    }
+}
+
 static void put(const char *name, hid_t memory, hid_t in_file, hid_t dxpl) {
     hid_t dataset = new_dataset(file, name, H5T_NATIVE_DOUBLE, 3, DIMS(6, 7, 8), NULL);
     OK(H5Dwrite(dataset, H5T_NATIVE_DOUBLE, memory, in_file, dxpl, ramp(2000, 1)));
@@ -175,6 +187,7 @@ static void native_complex(void) {
 int main(int argc, char **argv) {
     file = new_file("calls.h5");
     SCENARIO(high_level);
+    SCENARIO(changed_type);
     SCENARIO(selections);
     SCENARIO(chunks);
     SCENARIO(handles);

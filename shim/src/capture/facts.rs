@@ -8,9 +8,9 @@ use crate::{mode, plugins, space, stream, track};
 use h5shim_feed::Dims;
 use h5shim_feed::record::{Dataset, Member, Place, Record, is_time, leaf};
 use h5shim_feed::region::MAX_RANK;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
 
 /// `H5D_CHUNKED`.
 const CHUNKED: i64 = 2;
@@ -33,6 +33,8 @@ pub struct Facts {
     /// The plugin entries that match it.
     pub plugins: Vec<usize>,
     fill: Vec<u8>,
+    /// The first type in memory that was one of HDF5's own, which nobody can change or close.
+    predefined: OnceLock<(Id, Layout)>,
     created_in: u64,
     /// The epoch of the last [`Verdict`], above that verdict's two bits.
     verdict: AtomicU64,
@@ -111,6 +113,7 @@ impl Facts {
             is_anonymous: is_nameless && creation.is_some(),
             created_in: creation.map_or(0, |creation| creation.epoch),
             verdict: AtomicU64::new(0),
+            predefined: OnceLock::new(),
             place,
             file,
             path,
@@ -122,6 +125,20 @@ impl Facts {
         });
         with_handle(library, dataset, |handle| handle.dataset.facts = Some(facts.clone()));
         Some(facts)
+    }
+
+    /// The layout of a write's type in memory. Call it quietly.
+    #[inline]
+    pub fn in_memory(&self, library: &Library, datatype: Id) -> Option<Layout> {
+        if let Some((_, layout)) = self.predefined.get().filter(|(id, _)| *id == datatype) {
+            return Some(layout.clone());
+        }
+        let layout = Layout::of(library, datatype)?;
+        // Only the predefined types have no reference of the program's.
+        if self.predefined.get().is_none() && library.H5Iget_ref(datatype) == 0 {
+            let _ = self.predefined.set((datatype, layout.clone()));
+        }
+        Some(layout)
     }
 
     /// Whether a hub may know it by its id.

@@ -71,14 +71,15 @@ fn plan(c: &Context, transfer: &Transfer, dxpl: Id, is_alone: bool) -> Option<Pl
     } else if let Ok(write) = &mut write
         && to_hub
     {
-        let empty = (verdict == Verdict::Divert && is_alone && transfer.datatype > 0)
-            .then(|| divert::prepare(library, dataset, &facts, write));
-        if let Some(empty) = empty.flatten() {
+        if verdict == Verdict::Divert
+            && is_alone
+            && transfer.datatype > 0
+            && divert::prepare(library, dataset, &facts, write).is_some()
+        {
             write.caveats.diverted = true;
-            let is_sent = send::send(library, dataset, &facts, write, None).is_ok();
-            if is_sent && stream::with(|connection| connection.writer.sync()).is_some() {
-                diverted = Some(ManuallyDrop::new(empty).1);
-            } else if !is_sent {
+            if send::send(library, dataset, &facts, write, None).is_ok() {
+                diverted = divert::replacement(library, dataset);
+            } else {
                 stream::count_lost_write();
             }
             to_hub = false;

@@ -69,9 +69,10 @@ hooks! {
     H5Dopen1(at: Id, name: Text) -> Id, Open, ALWAYS | POLL => then |c| track::opened(c, at, name);
     H5Dopen2(at: Id, name: Text, dapl: Id) -> Id, Open, ALWAYS | POLL => then |c| track::opened(c, at, name);
     H5Dget_space(dataset: Id) -> Id, Other, SPACES => then |c| space::of_dataset(c, dataset);
-    H5Dextend(dataset: Id, extent: Numbers) -> Int, Other, SPACES => then |c| space::resized(c);
-    H5Dset_extent(dataset: Id, extent: Numbers) -> Int, Other, SPACES => then |c| space::resized(c);
-    H5Drefresh(dataset: Id) -> Int, Other, SPACES => then |c| space::resized(c);
+    H5Dextend(dataset: Id, extent: Numbers) -> Int, Other, SPACES => then |c| space::resized(c, dataset, Numbers(0));
+    H5Dset_extent(dataset: Id, extent: Numbers) -> Int, Other, SPACES
+        => then |c| space::resized(c, dataset, extent);
+    H5Drefresh(dataset: Id) -> Int, Other, SPACES => then |c| space::resized(c, dataset, Numbers(0));
     H5Dflush(dataset: Id) -> Int, Other, NEVER;
     H5Dwrite(dataset: Id, datatype: Id, memory: Id, file: Id, dxpl: Id, buffer: Address) -> Int, Write, CAPTURE | POLL
         => around |c| capture::write(c, Transfers::one(dataset, datatype, memory, file, buffer), dxpl);
@@ -180,7 +181,7 @@ hooks! {
     H5Dget_space_async(source: Text, function: Text, line: Int, dataset: Id, events: Id) -> Id, Other, SPACES
         => then |c| space::of_dataset(c, dataset);
     H5Dset_extent_async(source: Text, function: Text, line: Int, dataset: Id, extent: Numbers, events: Id) -> Int, Other, SPACES
-        => then |c| space::resized(c);
+        => then |c| space::resized(c, dataset, extent);
     H5Dwrite_async(source: Text, function: Text, line: Int, dataset: Id, datatype: Id, memory: Id, file: Id, dxpl: Id, buffer: Address, events: Id) -> Int, Write, CAPTURE | POLL
         => around |c| capture::write(c, Transfers::one(dataset, datatype, memory, file, buffer), dxpl);
     H5Dwrite_multi_async(source: Text, function: Text, line: Int, count: Size, datasets: Numbers, datatypes: Numbers, memories: Numbers, files: Numbers, dxpl: Id, buffers: Numbers, events: Id) -> Int, Write, CAPTURE | POLL

@@ -270,8 +270,16 @@ pub fn of_dataset(c: &Context, dataset: Id) {
     }
 }
 
-pub fn resized(c: &Context) {
-    TABLES.lock().of(c.library).resizes += 1;
+/// A dataset's extent has changed: to `extent`, unless that is null.
+pub fn resized(c: &Context, dataset: Id, extent: Numbers) {
+    let mut all = TABLES.lock();
+    let tables = all.of(c.library);
+    tables.resizes += 1;
+    if let Some(known) = tables.handles.get_mut(&dataset).and_then(|handle| handle.dataset.extent.as_mut())
+        && let Some(extent) = extent.get(known.0.len())
+    {
+        *known = (copied(extent), tables.resizes);
+    }
 }
 
 /// The extent of a dataspace in the table, as a dataset made from it should remember it.
