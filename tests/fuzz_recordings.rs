@@ -107,6 +107,17 @@ fn fuzz_changed_bytes_are_called_damage_or_change_nothing() {
     }
 }
 
+#[test]
+fn a_changed_name_of_a_metadata_record_is_damage() {
+    let bench = Bench::new();
+    for index in mcap::Summary::read(WHOLE).unwrap().unwrap().metadata_indexes {
+        let mut bytes = WHOLE.to_vec();
+        // The opcode, the record's length and the name's come first.
+        bytes[index.offset as usize + 13] ^= 1;
+        assert!(matches!(bench.read(&bytes, 0.0).unwrap().ending, Ending::Damaged(_)), "{index:?}");
+    }
+}
+
 /// Checksums would stop every change at the door, so these files are written anew around it.
 #[test]
 fn fuzz_messages_that_make_no_sense_do_no_harm() {

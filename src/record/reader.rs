@@ -131,11 +131,13 @@ impl Recording {
         Ok(())
     }
 
-    fn note_metadata(&mut self, offset: u64, len: u64) -> Result<()> {
+    /// No checksum covers a record's name but that of the index, which gives `listed`.
+    fn note_metadata(&mut self, offset: u64, len: u64, listed: Option<&str>) -> Result<()> {
         let damaged = || format!("the metadata at byte {offset} cannot be read");
         ensure!(len <= LARGEST, damaged());
         let record = self.read(offset, len)?;
         let (name, pairs) = Fields(&record).record().and_then(|(_, mut body)| body.metadata()).with_context(damaged)?;
+        ensure!(listed.is_none_or(|listed| listed == name), damaged());
         let is_sound = |pairs: &Pairs| pairs.get(CHECKSUM).is_none_or(|sum| *sum == format::checksum(pairs));
         if name == format::HEADER {
             let version = pairs.get("format_version").and_then(|version| version.parse().ok()).with_context(damaged)?;
@@ -168,8 +170,7 @@ impl Recording {
                 (op::CHANNEL, fields) => self.note_channel(fields)?,
                 (op::METADATA_INDEX, mut fields) => {
                     let (offset, len, name) = (fields.u64()?, fields.u64()?, fields.text()?);
-                    self.note_metadata(offset, len)?;
-                    ensure!(name != format::SUMMARY || self.totals.is_some(), "its summary cannot be read");
+                    self.note_metadata(offset, len, Some(name))?;
                 }
                 (op::CHUNK_INDEX, mut fields) => {
                     let (_, last_time, offset, len) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?);
@@ -236,7 +237,7 @@ impl Recording {
                     self.chunks.push(Chunk { offset: at, len, last_time, size, channels: SmallVec::new() });
                 }
                 (op::MESSAGE_INDEX, Some(chunk)) => chunk.channels.push(fields.u16()?),
-                (op::METADATA, _) => self.note_metadata(at, len)?,
+                (op::METADATA, _) => self.note_metadata(at, len, None)?,
                 (op::FOOTER, _) => {
                     let rest = self.read(at + len, (self.len - at - len).min(HEAD))?;
                     ensure!(MAGIC.starts_with(&rest), "it does not end as an MCAP file does");
