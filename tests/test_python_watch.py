@@ -80,6 +80,15 @@ def test_beside_the_viewer_and_a_sink_frames_are_lent_until_half_the_pool(feed):
     assert len(lines("stats")) == 50
 
 
+def test_a_run_that_only_python_watches_needs_no_hint(feed):
+    with started(H5SHIM, "run", "--feed", feed, "--", build("steps.c"), 5000, 8, 10000) as run:
+        run.stdout.readline()
+        h5shim.latest("u", feed=feed, timeout=60)
+        stop()
+        said = run.communicate()[1]
+    assert "of 1 field" in said and "no frames were asked for" not in said
+
+
 def test_attach_joins_the_hub_that_python_hosts(feed):
     frames = h5shim.watch(feed=feed, timeout=60)
     with started(H5SHIM, "attach", "--feed", feed, "--sink", "stats:-") as client:

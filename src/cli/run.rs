@@ -152,13 +152,13 @@ impl Run {
             if let Some(starter) = self.command.iter().find(|word| is_starter(word)) {
                 say!("ranks on other machines are not captured unless `h5shim run` comes after {}", starter.display());
             }
-        } else if !self.watch.has_sinks() && !self.live.record.is_on() {
-            say!("no frames were asked for; --view, --sink and --alert do that");
-        } else if self.watch.has_sinks()
-            && summary.blocks == 0
-            && summary.unwanted.is_empty()
-            && summary.skipped.is_empty()
-        {
+        } else if summary.blocks > 0 {
+            // Another process may have asked for them.
+        } else if !self.watch.has_sinks() {
+            if !self.live.record.is_on() && self.plugins.is_empty() {
+                say!("no frames were asked for; --view, --sink and --alert do that");
+            }
+        } else if summary.unwanted.is_empty() && summary.skipped.is_empty() {
             say!("nothing was captured: the job used HDF5, but wrote no dataset");
         }
     }
