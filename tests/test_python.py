@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 from builds import V1_10_MPI, build
-from harness import CASES, script
+from harness import CASES, PYTHON, ROOT, call, script
 from numpy.testing import assert_array_equal
 
 import h5shim
@@ -155,8 +155,8 @@ for step in range(7):
         if step % 3 == 0:
             f['b'] = np.full(3, -step)
 """
-    with h5shim.run(script(source)) as job:
-        pairs = [(step["a"].array.max(), step["b"].array.max()) for step in job.steps("a", "b")]
+    with h5shim.run(script(source)) as job, job.steps("a", "b") as steps:
+        pairs = [(step["a"].array.max(), step["b"].array.max()) for step in steps]
     assert pairs == [(0, 0), (3, -3), (6, -6)]
 
 
@@ -225,6 +225,21 @@ def test_only_and_divert():
     [frame] = frames_of("for name in 'uv': f.create_dataset(name, (3, 3), 'f8')[:] = 1", only="u", divert="u")
     assert frame.array.sum() == 9 and frame.caveats == ("diverted",)
     assert (read("a.h5", "u").sum(), read("a.h5", "v").sum()) == (0, 9)
+
+
+def test_python_exits_while_its_job_runs_and_the_job_finishes():
+    source = """
+import h5shim, subprocess, sys
+frames = h5shim.run(sys.argv[1:], memory="4M").watch()
+held = [next(frames) for _ in range(3)]
+"""
+    done = call(PYTHON, "-c", source, build("steps.c"), 40, 8192, 1000, env={"PYTHONPATH": ROOT / "python"})
+    assert done.stdout.split()[-1] == "40" and "Traceback" not in done.stderr
+
+
+def test_the_stub_describes_the_native_module():
+    env = dict.fromkeys(["PYTHONPATH", "MYPYPATH"], ROOT / "python")
+    call(PYTHON, "-m", "mypy.stubtest", "--mypy-config-file", ROOT / "mypy.ini", "h5shim._native", env=env)
 
 
 @pytest.mark.parametrize(

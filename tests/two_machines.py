@@ -188,11 +188,14 @@ def test_a_killed_worker_gives_partial_frames_and_an_unharmed_simulation(machine
     pids = dict(client.run(lambda dask_worker: (dask_worker.name, os.getpid())).values())
     with simulation(machines, feed, 64) as advance:
         advance(3)
-        assert next(frames).complete
+        whole = next(frames)
+        assert whole.complete
         os.kill(pids[machines[1].address], signal.SIGKILL)
         advance(2)
     with pytest.warns(RuntimeWarning, match="has gone; frames lack its machine's part"):
         seen = list(frames)
+    with pytest.raises(RuntimeError, match="which has gone"):
+        whole.array.compute()
     assert [(frame.step, frame.complete) for frame in seen] == [(step, False) for step in range(1, 5)]
     for frame in seen:
         values, mask = frame.array.compute(), frame.mask.compute()

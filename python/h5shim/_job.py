@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -88,7 +88,7 @@ class Job:
         """Every frame of the fields, from the job's first on if no other watch has been iterated yet."""
         return Watch(self._stream, self._stream.join(Frame, fields), fields, timeout, latest, owns=False)
 
-    def steps(self, *fields: str, timeout: float | None = None) -> Iterator[dict[str, Frame]]:
+    def steps(self, *fields: str, timeout: float | None = None) -> Together:
         """For each step that all of `fields` have, their frames by the names given."""
         return Together(self.watch(*fields, timeout=timeout), fields, self._memory)
 

@@ -8,6 +8,8 @@ from typing import final
 from ._frame import Block, Frame, Settled
 from ._stream import Request
 
+__all__ = ["VERSION", "Feed", "Source", "feeds", "matches", "prepare_for_fork", "shim_path", "why_nothing"]
+
 VERSION: str
 
 @final

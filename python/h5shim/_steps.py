@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from . import _native
 from ._frame import Frame, Reading, numbers
+
+if TYPE_CHECKING:
+    from ._watch import Watch
 
 # What a waiting frame costs beside its values.
 OVERHEAD = 1024
@@ -38,7 +42,7 @@ def compare(a: Frame, b: Frame) -> int:
 class Together:
     """An iterator over whole steps. A TimeoutError does not end it."""
 
-    def __init__(self, frames: Iterator[Frame], names: Sequence[str], memory: int) -> None:
+    def __init__(self, frames: Watch[Frame], names: Sequence[str], memory: int) -> None:
         if not names:
             raise TypeError("name the fields that make up a step")
         self._frames, self._memory = frames, memory
@@ -49,6 +53,18 @@ class Together:
 
     def __iter__(self) -> Together:
         return self
+
+    def __enter__(self) -> Together:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops watching. The job goes on, and arrays stay valid."""
+        self._frames.close()
+        for queue in self._waiting.values():
+            queue.clear()
 
     def __next__(self) -> dict[str, Frame]:
         while not self._line_up():

@@ -7,7 +7,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from . import _native
@@ -174,7 +174,7 @@ def steps(
     lossless: bool = False,
     follow: bool = False,
     **options: Any,  # noqa: ANN401
-) -> Iterator[dict[str, Frame]]:
+) -> Together:
     """For each step that all of `fields` have, their frames by the names given. The rest is as in `watch`."""
     frames, memory = _attach(Frame, feed, Request(fields, lossless=lossless, follow=follow), timeout, options)
     return Together(frames, fields, memory)
