@@ -30,17 +30,22 @@ need_rust() {
     PATH=$HOME/.cargo/bin:$PATH
 }
 
+# A Python environment of this name with the packages in a file, first on PATH.
+need_python() {
+    if ! cmp -s "$2" "$TOOLS/$1/requirements.txt"; then
+        /usr/bin/python3 -m venv "$TOOLS/$1"
+        "$TOOLS/$1/bin/pip" install --quiet -r "$2"
+        cp "$2" "$TOOLS/$1/requirements.txt"
+    fi
+    PATH=$TOOLS/$1/bin:$PATH
+}
+
 # All that the tests and benchmarks use: Debian's packages, a Python environment, and each HDF5 from conda-forge.
 need_everything() {
     local packages
     mapfile -t packages <scripts/setup/apt.txt
     need_packages "${packages[@]}"
     need_rust
-    if ! cmp -s scripts/setup/requirements.txt "$TOOLS/venv/requirements.txt"; then
-        /usr/bin/python3 -m venv "$TOOLS/venv"
-        "$TOOLS/venv/bin/pip" install --quiet -r scripts/setup/requirements.txt
-        cp scripts/setup/requirements.txt "$TOOLS/venv/"
-    fi
-    PATH=$TOOLS/venv/bin:$PATH
+    need_python venv scripts/setup/requirements.txt
     python scripts/setup/conda.py "$TOOLS/conda"
 }
