@@ -209,7 +209,9 @@ impl Pump {
                     (Payload::Pooled(_), _) => return Err(Garbage),
                 };
                 bytes += values.bytes().len();
-                *has_seen_large |= values.bytes().len() >= LARGE;
+                // The writer of a diverted block waits for the hub, however small it is.
+                let is_diverted = matches!(&record, Record::Block(block) if block.caveats.diverted);
+                *has_seen_large |= is_diverted || values.bytes().len() >= LARGE;
                 engine.record(*id, record, values)
             })??;
             *taken += 1;
