@@ -3,6 +3,7 @@
 use crate::api::{COPIES, Id, Library};
 use crate::capture::{Facts, Held};
 use crate::lock::Lock;
+use crate::types::Layout;
 use crate::{plugins, space};
 use h5shim_feed::Dims;
 use h5shim_feed::record::{Place, Value};
@@ -115,6 +116,7 @@ pub fn join(parent: &[u8], name: &[u8]) -> Vec<u8> {
 pub struct Tables {
     pub handles: FxHashMap<Id, Handle>,
     pub spaces: FxHashMap<Id, space::Entry>,
+    pub predefined: FxHashMap<Id, Layout>,
     /// The selections that transfer property lists hold, as the calls that made them.
     pub plists: FxHashMap<Id, Vec<space::Hyperslab>>,
     /// The paths of the objects that references were made to, by file and address.
@@ -130,6 +132,7 @@ impl Tables {
         Tables {
             handles: FxHashMap::with_hasher(FxBuildHasher),
             spaces: FxHashMap::with_hasher(FxBuildHasher),
+            predefined: FxHashMap::with_hasher(FxBuildHasher),
             plists: FxHashMap::with_hasher(FxBuildHasher),
             references: FxHashMap::with_hasher(FxBuildHasher),
             resizes: 0,

@@ -3,6 +3,7 @@
 //! Types are classified by query: with copy relocations, libhdf5's own `H5T_NATIVE_*_g` variables stay at -1.
 
 use crate::api::{Id, Library};
+use crate::tables::TABLES;
 use h5shim_feed::DType;
 use smallvec::SmallVec;
 use std::ffi::CStr;
@@ -125,7 +126,24 @@ fn complex(real: &Column, imaginary_offset: usize) -> Option<Column> {
 
 impl Layout {
     /// `None` if the id is no datatype.
+    #[inline]
     pub fn of(library: &Library, datatype: Id) -> Option<Layout> {
+        Layout::predefined(library, datatype).or_else(|| Layout::ask(library, datatype))
+    }
+
+    /// That of one of HDF5's own types, which nobody can change or close. Only those have no reference of the program's.
+    #[inline]
+    pub fn predefined(library: &Library, datatype: Id) -> Option<Layout> {
+        let known = TABLES.lock().of(library).predefined.get(&datatype).cloned();
+        known.or_else(|| {
+            let layout = (library.H5Iget_ref(datatype) == 0).then(|| Layout::ask(library, datatype))??;
+            TABLES.lock().of(library).predefined.insert(datatype, layout.clone());
+            Some(layout)
+        })
+    }
+
+    /// Like [`Layout::of`], for a type that is surely not predefined.
+    pub fn ask(library: &Library, datatype: Id) -> Option<Layout> {
         let mut layout = Layout::default();
         layout.size = layout.add(library, datatype, "", 0, 0)?;
         Some(layout)

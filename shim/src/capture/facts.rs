@@ -8,9 +8,9 @@ use crate::{mode, plugins, space, stream, track};
 use h5shim_feed::Dims;
 use h5shim_feed::record::{Dataset, Member, Place, Record, is_time, leaf};
 use h5shim_feed::region::MAX_RANK;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, OnceLock};
 
 /// `H5D_CHUNKED`.
 const CHUNKED: i64 = 2;
@@ -33,8 +33,6 @@ pub struct Facts {
     /// The plugin entries that match it.
     pub plugins: Vec<usize>,
     fill: Vec<u8>,
-    /// The first type in memory that was one of HDF5's own, which nobody can change or close.
-    predefined: OnceLock<(Id, Layout)>,
     created_in: u64,
     /// The epoch of the last [`Verdict`], above that verdict's two bits.
     verdict: AtomicU64,
@@ -68,7 +66,16 @@ impl Facts {
 
     #[cold]
     fn learn(library: &Library, dataset: Id) -> Option<Arc<Facts>> {
-        let datatype = library.own(library.H5Dget_type(dataset))?;
+        // Asking for the type makes a copy of it, which costs more than all the rest.
+        let created_with = with_handle(library, dataset, |handle| Some(handle.dataset.creation?.datatype)).flatten();
+        let copy;
+        let (datatype, layout) = match created_with.and_then(|id| Some((id, Layout::predefined(library, id)?))) {
+            Some(known) => known,
+            None => {
+                copy = library.own(library.H5Dget_type(dataset))?;
+                (copy.1, Layout::ask(library, copy.1)?)
+            }
+        };
         if with_handle(library, dataset, |_| ()).is_none() {
             log_once!(fixme, hdf5, "a dataset was opened in a way that the shim does not follow, so it has no name");
             track::adopt(library, dataset, 0, None);
@@ -93,16 +100,19 @@ impl Facts {
             let ask = || fetch_name(|name, size| unsafe { library.H5Iget_name(dataset, name, size) });
             path = (!is_nameless && !file.shared).then(ask).flatten().filter(|path| !path.is_empty()).unwrap_or(path);
         }
-        let layout = Layout::of(library, datatype.1)?;
-        let (_, max) = space::extents(library, library.own(library.H5Dget_space(dataset))?.1)?;
+        let is_plain = creation.is_some_and(|creation| creation.is_plain);
+        let max = match is_plain {
+            true => space::extent_of(library, dataset)?,
+            false => space::extents(library, library.own(library.H5Dget_space(dataset))?.1)?.1,
+        };
         let (mut chunk, mut filters, mut fill) = (None, 0, Vec::new());
-        if !creation.is_some_and(|creation| creation.is_plain) {
+        if !is_plain {
             let dcpl = library.own(library.H5Dget_create_plist(dataset))?;
             (chunk, filters) = (chunk_of(library, dcpl.1), library.H5Pget_nfilters(dcpl.1).max(0) as u32);
             if !layout.has_more {
                 fill.resize(layout.size, 0);
                 // SAFETY: room for one cell, of a type that holds no pointer.
-                unsafe { library.H5Pget_fill_value(dcpl.1, datatype.1, fill.as_mut_ptr()) };
+                unsafe { library.H5Pget_fill_value(dcpl.1, datatype, fill.as_mut_ptr()) };
             }
         }
         let place = tables::place(&file, &path);
@@ -113,7 +123,6 @@ impl Facts {
             is_anonymous: is_nameless && creation.is_some(),
             created_in: creation.map_or(0, |creation| creation.epoch),
             verdict: AtomicU64::new(0),
-            predefined: OnceLock::new(),
             place,
             file,
             path,
@@ -125,20 +134,6 @@ impl Facts {
         });
         with_handle(library, dataset, |handle| handle.dataset.facts = Some(facts.clone()));
         Some(facts)
-    }
-
-    /// The layout of a write's type in memory. Call it quietly.
-    #[inline]
-    pub fn in_memory(&self, library: &Library, datatype: Id) -> Option<Layout> {
-        if let Some((_, layout)) = self.predefined.get().filter(|(id, _)| *id == datatype) {
-            return Some(layout.clone());
-        }
-        let layout = Layout::of(library, datatype)?;
-        // Only the predefined types have no reference of the program's.
-        if self.predefined.get().is_none() && library.H5Iget_ref(datatype) == 0 {
-            let _ = self.predefined.set((datatype, layout.clone()));
-        }
-        Some(layout)
     }
 
     /// Whether a hub may know it by its id.

@@ -91,7 +91,7 @@ pub fn send(
         };
         let most = (PIECE / column.dtype.size()) as u64;
         match write.file.is_box() {
-            true if bounds.cells() <= most => piece(Selection::Box(bounds.clone()))?,
+            true if cells <= most => piece(Selection::Box(bounds.clone()))?,
             true => bounds.pieces(most).try_for_each(|region| piece(Selection::Box(region)))?,
             false => batches(write.file.runs(), most).try_for_each(|runs| piece(Selection::Runs(runs)))?,
         }

@@ -69,7 +69,7 @@ impl Write {
                     BLOCK => packed(file.count()),
                     id => space::describe(library, id).ok_or(UNREADABLE)?,
                 };
-                (file, memory, facts.in_memory(library, transfer.datatype).ok_or("its type could not be read")?)
+                (file, memory, Layout::of(library, transfer.datatype).ok_or("its type could not be read")?)
             }
         };
         if file.count() == 0 {
