@@ -20,7 +20,8 @@ def h5py_assignments(count: int) -> tuple[float, int]:
 def netcdf_records(count: int) -> tuple[float, int]:
     import netCDF4
 
-    values = np.ones((16, 32, 32), "f4")
+    # Equal values in a file that is made again would be no new frames.
+    values = np.random.default_rng().random((16, 32, 32), "f4")
     with netCDF4.Dataset("out.h5", "w") as file:
         for name, length in zip("tzyx", [None, *values.shape], strict=True):
             file.createDimension(name, length)
