@@ -24,8 +24,10 @@ from measure import (
     run,
     spread,
 )
-from streaming import ISOLATED, KEEPING_PAGES, SIZES
+from streaming import ISOLATED, KEEPING_PAGES
 
+# The bytes of a frame, and the frames of a run. Its first third is not counted, and uses each buffer once.
+SIZES = {"32 KiB": (32 << 10, 300), "2 MiB": (2 << 20, 150), "128 MiB": (128 << 20, 9)}
 PEER, FILE = "ADIOS2 SST", "the program's own file write"
 
 
@@ -59,7 +61,7 @@ def compare(folder: Path, rounds: int, only: str, touches: int) -> None:
     results = {
         label: interleave({way: partial(time_way, each, *size, folder) for way, each in commands.items()}, rounds)
         for label, size in SIZES.items()
-        if only in label and label != "1 KiB"
+        if only in label
     }
     heading(f"Write to {'summed ' * touches}array in µs, and how many times as fast as SST", "Way", *results)
     for way in commands:
@@ -77,7 +79,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", default="", metavar="TEXT", help="only frame sizes with this in their name")
 parser.add_argument("--rounds", type=int, default=7, help="how often each way runs (at least 2)")
 parser.add_argument("--sum", action="store_true", help="stop the clock only when NumPy has read every byte")
-parser.add_argument("--folder", default="/dev/shm", help="where the files go; it needs 1 GiB (default: %(default)s)")
+parser.add_argument("--folder", default="/dev/shm", help="where the files go; it needs 2 GiB (default: %(default)s)")
 options = parser.parse_args()
 with tempfile.TemporaryDirectory(dir=options.folder) as name:
     compare(Path(name), options.rounds, options.only, int(options.sum))

@@ -1,6 +1,7 @@
 """`to_numpy.py WAY TOUCHES WRITER…`: starts stream.c, and is its reader in Python.
 
-It reports the time at which it has each frame as a NumPy array or, if TOUCHES is 1, has also summed it.
+It reports the time at which it has each frame as a NumPy array or, if TOUCHES is 1, has also summed it. With
+`settle=True` the first two frames would wait a second each for metadata, and later ones would come just as fast.
 """
 
 import os
@@ -20,7 +21,7 @@ Arrays = Iterator[NDArray[Any]]
 def from_run(writer: list[str], divert: list[str]) -> Arrays:
     import h5shim
 
-    with h5shim.run(writer, divert=divert) as job:
+    with h5shim.run(writer, divert=divert, settle=False) as job:
         for frame in job.watch("u"):
             yield frame.array
     assert job.returncode == 0
@@ -34,7 +35,7 @@ def from_watch(writer: list[str]) -> Arrays:
     with subprocess.Popen(writer, stdin=subprocess.PIPE, text=True) as job:
         while feed not in h5shim.feeds():
             time.sleep(0.01)
-        frames = h5shim.watch("u", lossless=True)
+        frames = h5shim.watch("u", lossless=True, settle=False)
         print(file=job.stdin, flush=True)
         for frame in frames:
             yield frame.array
