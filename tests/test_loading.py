@@ -102,7 +102,7 @@ def test_probing_for_a_function(tmp_path, hdf5):
 @pytest.mark.parametrize("command", [["bash", "-c", "ls / | wc -l"], [*V1_10_MPI.mpiexec, "-n", 2, "true"]])
 def test_programs_without_hdf5(tmp_path, command):
     env = {"LD_BIND_NOW": 1, "H5SHIM_DEBUG": "nonsense"}
-    assert unharmed(tmp_path, command, env=env).summary.startswith("0 frames")
+    assert unharmed(tmp_path, command, env=env).summary == "the job waited 0.000 s for sinks\n"
 
 
 @pytest.mark.parametrize("order", [1, -1])

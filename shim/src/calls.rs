@@ -3,7 +3,7 @@
 use crate::api::{DEFAULT, Id, Library};
 use crate::capture::{self, Transfer, Transfers};
 use crate::hooks::{Context, Kind, Numbers, Text};
-use crate::space::{self, Cells, Space};
+use crate::space::{self, Cells, Detail, Space};
 use crate::tables::{Handle, MemoryType, TABLES, Tables, with_handle};
 use crate::{mode, stream};
 use h5shim_feed::call::{Action, Call, flags, selection};
@@ -166,7 +166,7 @@ fn look_up(library: &Library, transfer: &Transfer, space: Option<&Space>) -> Opt
 #[inline(never)]
 fn ask(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
     learn(library, transfer);
-    look_up(library, transfer, Some(&transfer.file_space(library, dxpl)?))
+    look_up(library, transfer, Some(&transfer.file_space(library, dxpl, Detail::Outline)?))
 }
 
 /// Fills in the object, bytes, selection and flags of a transfer that succeeded.

@@ -124,7 +124,8 @@ impl History {
                 let found = beyond(stats.magnitude(), &|x| x.abs() / before > factor)?;
                 Some((
                     format!(
-                        "the largest magnitude grew from {before:.3e} to {:.3e}",
+                        "the largest magnitude grew from {before:.3e} to {}{:.3e}",
+                        if sample.is_finished { "" } else { "at least " },
                         stats.magnitude().unwrap_or(f64::INFINITY)
                     ),
                     found,

@@ -73,12 +73,9 @@ impl Summary {
 
     /// The lines to print.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = vec![format!(
-            "{} of {}; the job waited {:.3} s for sinks",
-            counted(self.frames(), "frame"),
-            counted(self.fields.len() as u64, "field"),
-            self.losses.waited.as_secs_f64()
-        )];
+        let frames = format!("{} of {}; ", counted(self.frames(), "frame"), counted(self.fields.len() as u64, "field"));
+        let frames = if self.fields.is_empty() { "" } else { &frames };
+        let mut lines = vec![format!("{frames}the job waited {:.3} s for sinks", self.losses.waited.as_secs_f64())];
         let width = self.fields.iter().take(LISTED).map(|(name, ..)| name.chars().count()).max().unwrap_or(0).min(40);
         for (name, reading, tally) in self.fields.iter().take(LISTED) {
             let shape = tally.last.as_ref().map_or(String::new(), |(shape, dtype)| {

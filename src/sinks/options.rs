@@ -11,6 +11,7 @@ const PARTS: [(&str, Part); 4] =
 
 /// The options that shape what sinks write.
 #[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Pictures and stores")]
 pub struct SinkOptions {
     /// Write only every Nth step (png, movie, vtk, zarr)
     #[arg(long, value_name = "N", value_parser = count)]

@@ -2,7 +2,7 @@
 
 use crate::api::{DEFAULT, Id, Library};
 use crate::hooks::Numbers;
-use crate::space::{self, Space};
+use crate::space::{self, Detail, Space};
 
 /// `H5S_BLOCK`: the memory is one packed array.
 pub const BLOCK: Id = 1;
@@ -74,11 +74,11 @@ impl Transfers {
 impl Transfer {
     /// What it selects in the file.
     #[inline]
-    pub fn file_space(&self, library: &Library, dxpl: Id) -> Option<Space> {
+    pub fn file_space(&self, library: &Library, dxpl: Id, detail: Detail) -> Option<Space> {
         match self.file {
             DEFAULT => space::extent_of(library, self.dataset).map(Space::all),
             PLIST => space::in_plist(library, dxpl, self.dataset),
-            id => space::describe(library, id),
+            id => space::describe(library, id, detail),
         }
     }
 

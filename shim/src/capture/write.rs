@@ -5,7 +5,7 @@ use super::facts::Facts;
 use super::transfer::{BLOCK, Chunk, Transfer};
 use crate::api::{DEFAULT, Id, Library};
 use crate::mode;
-use crate::space::{self, Hyperslab, Space};
+use crate::space::{self, Detail, Hyperslab, Space};
 use crate::types::{Column, Layout};
 use h5shim_feed::record::Caveats;
 use h5shim_feed::{Dims, Region};
@@ -63,11 +63,11 @@ impl Write {
         let (mut file, memory, layout) = match chunk {
             Some(chunk) => of_chunk(facts, &extent, chunk)?,
             None => {
-                let file = transfer.file_space(library, dxpl).ok_or(UNREADABLE)?;
+                let file = transfer.file_space(library, dxpl, Detail::Cells).ok_or(UNREADABLE)?;
                 let memory = match transfer.memory {
                     DEFAULT => file.clone(),
                     BLOCK => packed(file.count()),
-                    id => space::describe(library, id).ok_or(UNREADABLE)?,
+                    id => space::describe(library, id, Detail::Cells).ok_or(UNREADABLE)?,
                 };
                 (file, memory, Layout::of(library, transfer.datatype).ok_or("its type could not be read")?)
             }

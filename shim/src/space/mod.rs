@@ -316,11 +316,19 @@ pub fn extent_of(library: &Library, dataset: Id) -> Option<Dims> {
     })
 }
 
+/// How much is wanted of a selection of points or irregular blocks.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Cells,
+    /// Only its count, bounds and kind are right, which spares fetching its list.
+    Outline,
+}
+
 /// What a dataspace selects.
-pub fn describe(library: &Library, id: Id) -> Option<Space> {
+pub fn describe(library: &Library, id: Id, detail: Detail) -> Option<Space> {
     let cached = TABLES.lock().of(library).spaces.get(&id).map(|entry| entry.space.clone());
     cached.or_else(|| {
-        let (space, is_unshifted) = query::ask(library, id)?;
+        let (space, is_unshifted) = query::ask(library, id, detail)?;
         if !matches!(space.cells, Cells::Listed(..)) {
             remember(library, id, space.clone(), is_unshifted);
         }
@@ -370,5 +378,5 @@ pub fn in_plist(library: &Library, dxpl: Id, dataset: Id) -> Option<Space> {
     let hyperslabs = TABLES.lock().of(library).plists.get(&dxpl)?.clone();
     let space = library.own(library.H5Dget_space(dataset))?;
     hyperslabs.iter().try_for_each(|hyperslab| hyperslab.apply(library, space.1))?;
-    Some(query::ask(library, space.1)?.0)
+    Some(query::ask(library, space.1, Detail::Cells)?.0)
 }

@@ -1,6 +1,6 @@
 //! Asks HDF5 what a dataspace selects.
 
-use super::{Cells, Regular, Space, extents};
+use super::{Cells, Detail, Regular, Space, extents};
 use crate::api::{Id, Library};
 use h5shim_feed::call::selection;
 use h5shim_feed::region::{MAX_RANK, Stripes, cells};
@@ -13,7 +13,7 @@ const POINTS: i64 = 1;
 const HYPERSLABS: i64 = 2;
 
 /// The dataspace, and whether it surely has no offset.
-pub fn ask(library: &Library, id: Id) -> Option<(Space, bool)> {
+pub fn ask(library: &Library, id: Id, detail: Detail) -> Option<(Space, bool)> {
     let (extent, _) = extents(library, id)?;
     let kind = library.H5Sget_select_type(id);
     if kind == NONE || library.H5Sget_select_npoints(id) == 0 {
@@ -40,7 +40,10 @@ pub fn ask(library: &Library, id: Id) -> Option<(Space, bool)> {
     if kind == HYPERSLABS && library.H5Sget_select_npoints(id) as u64 == bounds.cells() {
         return Some((Space::of_box(extent, &bounds), false));
     }
-    let runs = listed(library, id, kind == POINTS, &extent, &bounds)?;
+    let runs = match detail {
+        Detail::Cells => listed(library, id, kind == POINTS, &extent, &bounds)?,
+        Detail::Outline => vec![Run { start: 0, len: library.H5Sget_select_npoints(id) as u64 }],
+    };
     let kind = if kind == POINTS { selection::POINTS } else { selection::IRREGULAR };
     Some((Space { extent, cells: Cells::Listed(Arc::new(runs), Box::new(bounds), kind) }, false))
 }
