@@ -213,8 +213,11 @@ def test_a_stalled_recorder_marks_its_gap(tmp_path):
             for _ in range(8):
                 step(job)
             until(lambda: "the recording makes no progress" in job.stderr.readline())
-            job.stdin.close()
-            subprocess.run("cat", stdin=pipe, stdout=copy, check=True)
+            with subprocess.Popen("cat", stdin=pipe, stdout=copy):
+                # The end does not wait for a recorder that is still stalled.
+                until(lambda: os.path.getsize(copy.name) >= 1 << 16)
+                until(lambda: step(job) and report(copy.name)["seconds"] > 0.4)
+                job.stdin.close()
         assert job.wait() == 0
     found = report(tmp_path / "copy.mcap")
     assert found["recordings"][0]["lost_messages"] > 0 and "has gaps" in found["warnings"][0]
