@@ -44,9 +44,10 @@ f.create_dataset("steps", (9, 1, 3, 4), "f4", maxshape=(None, 1, 3, 4))[2] = np.
 
 def test_h5shim_block_and_one_library_in_two_entries(tmp_path):
     plugin = build("plugin.c", None, "-shared")
-    source = (
-        "f = h5py.File('a.h5', 'w'); f['s'] = 1.5; f.create_dataset('g/m', (4, 6), 'u1')[1:3, 2:5] = np.full((2, 3), 7, 'u1'); f['no'] = 1"
-    )
+    source = """
+f = h5py.File("a.h5", "w"); f["s"] = 1.5
+f.create_dataset("g/m", (4, 6), "u1")[1:3, 2:5] = np.full((2, 3), 7, "u1"); f["no"] = 1
+"""
     entries = ["--plugin", f"s={plugin}", "--plugin", f"a.h5:/g/*={plugin}"]
     done = call(H5SHIM, "run", *entries, "--", "env", "PMI_RANK=3", *script(source), cwd=tmp_path)
     assert [json.loads(line) for line in done.stdout.splitlines()] == [
