@@ -8,10 +8,15 @@ use std::io;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The most that a [`Demand`] may take, encoded.
 const DEMAND: usize = 1 << 20;
+
+/// The states of the hub's bell.
+const AWAKE: u32 = 0;
+const ASLEEP: u32 = 1;
+const RUNG: u32 = 2;
 
 /// Keeps a value that changes often on a cache line of its own.
 #[repr(C, align(64))]
@@ -26,7 +31,7 @@ pub struct Fields {
     pub progress: Line<AtomicU64>,
     /// How many events the sinks that take every frame have yet to finish.
     pub backlog: Line<AtomicU64>,
-    asleep: Line<AtomicU32>,
+    bell: Line<AtomicU32>,
     /// A robust mutex that a thread of the hub holds: the kernel marks it when that thread ends.
     life: UnsafeCell<libc::pthread_mutex_t>,
     /// The hub has stopped taking records, on purpose.
@@ -115,25 +120,27 @@ impl Board {
         Some((postcard::from_bytes(&bytes).ok().filter(|_| steady)?, edition))
     }
 
-    /// Sleeps until [`Board::wake`] or for `most`, unless `has_work`.
-    pub fn sleep(&self, most: Duration, has_work: impl FnOnce() -> bool) {
-        self.asleep.0.store(1, SeqCst);
-        fence(SeqCst);
-        if !has_work() {
+    /// Sleeps for `most` or until [`Board::wake`], which may have come since the last sleep. Returns whether it has.
+    /// For the first `spin` it stays awake, so that waking it costs nothing.
+    pub fn sleep(&self, spin: Duration, most: Duration) -> bool {
+        let began = Instant::now();
+        while self.bell.0.load(Relaxed) == AWAKE && began.elapsed() < spin {
+            std::thread::yield_now();
+        }
+        if self.bell.0.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst).is_ok() {
             let timeout = libc::timespec { tv_sec: most.as_secs() as _, tv_nsec: most.subsec_nanos().into() };
             // SAFETY: the word and the timeout outlive the call.
-            unsafe { libc::syscall(libc::SYS_futex, self.asleep.0.as_ptr(), libc::FUTEX_WAIT, 1, &timeout) };
+            unsafe { libc::syscall(libc::SYS_futex, self.bell.0.as_ptr(), libc::FUTEX_WAIT, ASLEEP, &timeout) };
         }
-        self.asleep.0.store(0, Relaxed);
+        self.bell.0.swap(AWAKE, SeqCst) == RUNG
     }
 
     /// Wakes the hub. A hub that is awake costs no system call.
     #[inline]
     pub fn wake(&self) {
-        fence(SeqCst);
-        if self.asleep.0.load(Relaxed) == 1 && self.asleep.0.swap(0, SeqCst) == 1 {
+        if self.bell.0.swap(RUNG, SeqCst) == ASLEEP {
             // SAFETY: the word outlives the call.
-            unsafe { libc::syscall(libc::SYS_futex, self.asleep.0.as_ptr(), libc::FUTEX_WAKE, 1) };
+            unsafe { libc::syscall(libc::SYS_futex, self.bell.0.as_ptr(), libc::FUTEX_WAKE, 1) };
         }
     }
 }

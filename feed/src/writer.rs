@@ -159,6 +159,13 @@ impl Writer {
         })
     }
 
+    /// Starts to wake the hub for a block of `len` bytes that it would be woken for, if the block will be there by then.
+    pub fn forewarn(&self, len: usize, is_diverted: bool) {
+        if len <= SMALL && (is_diverted || len >= URGENT[usize::from(self.is_watched)]) {
+            self.board.wake();
+        }
+    }
+
     /// Waits until the hub has taken the record just sent.
     pub fn sync(&mut self) -> Result<(), Unsent> {
         self.board.wake();

@@ -18,12 +18,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// The most entries between two looks at the clock.
 const PASS: usize = 4096;
-/// After a large block the next may follow at once, and waking costs its writer more than this costs the hub.
+/// One wake-up is often followed by another, which would cost the writer more than this costs the hub.
 const SPIN: Duration = Duration::from_micros(60);
 /// Small entries do not wake the hub. It looks for them this often while they come, and otherwise that often.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
 const ROLL_CALL: Duration = Duration::from_millis(50);
-const LARGE: usize = 16 << 10;
 
 /// The time since 1970, which never goes back, and its relation to the time stamp counter.
 struct Clock {
@@ -74,7 +73,6 @@ pub struct Pump {
     clock: Clock,
     writers: Vec<Writer>,
     calls: Vec<Call>,
-    has_seen_large: bool,
 }
 
 struct Calls(Vec<Call>);
@@ -87,22 +85,13 @@ impl AsRef<[u8]> for Calls {
 
 impl Pump {
     pub fn new(engine: Engine, board: Arc<Board>, pool: Option<Arc<Pool>>, control: Receiver<Control>) -> Pump {
-        Pump {
-            engine,
-            board,
-            pool,
-            control,
-            clock: Clock::new(),
-            writers: Vec::new(),
-            calls: Vec::new(),
-            has_seen_large: false,
-        }
+        Pump { engine, board, pool, control, clock: Clock::new(), writers: Vec::new(), calls: Vec::new() }
     }
 
     pub fn run(mut self) -> Summary {
         let may_spin = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
         let (mut active, mut called) = (Instant::now(), Instant::now());
-        let mut last_limit = 0;
+        let (mut last_limit, mut was_woken) = (0, false);
         loop {
             // What a record with a lower number could have followed is in its ring by now, and so is its writer.
             let limit = self.board.sequence.0.load(Acquire);
@@ -137,15 +126,10 @@ impl Pump {
             if taken > 0 {
                 active = Instant::now();
             }
-            let was_large = std::mem::take(&mut self.has_seen_large);
-            let has_news = || self.board.sequence.0.load(Acquire) != limit;
-            while was_large && may_spin && !has_news() && active.elapsed() < SPIN {
-                std::thread::yield_now();
-            }
             // Following a stream of small entries closely would slow its writer, whose cache lines those are.
             if taken < PASS / 4 {
-                let is_urgent = || !self.control.is_empty() || ((was_large || taken == 0) && has_news());
-                self.board.sleep(NAPS[usize::from(active.elapsed() > Duration::from_millis(200))], is_urgent);
+                let spin = if was_woken && may_spin { SPIN } else { Duration::ZERO };
+                was_woken = self.board.sleep(spin, NAPS[usize::from(active.elapsed() > Duration::from_millis(200))]);
             }
         }
     }
@@ -183,7 +167,7 @@ impl Pump {
 
     /// Takes one writer's entries until another's is next.
     fn turn(&mut self, n: usize, until: u64, taken: &mut usize) -> Result<(), Garbage> {
-        let Pump { engine, pool, clock, writers, calls, has_seen_large, .. } = self;
+        let Pump { engine, pool, clock, writers, calls, .. } = self;
         let Writer { id, ring, .. } = &mut writers[n];
         let mut bytes = 0;
         loop {
@@ -209,9 +193,6 @@ impl Pump {
                     (Payload::Pooled(_), _) => return Err(Garbage),
                 };
                 bytes += values.bytes().len();
-                // The writer of a diverted block waits for the hub, however small it is.
-                let is_diverted = matches!(&record, Record::Block(block) if block.caveats.diverted);
-                *has_seen_large |= is_diverted || values.bytes().len() >= LARGE;
                 engine.record(*id, record, values)
             })??;
             *taken += 1;

@@ -71,6 +71,11 @@ fn plan(c: &Context, transfer: &Transfer, dxpl: Id, is_alone: bool) -> Option<Pl
     } else if let Ok(write) = &mut write
         && to_hub
     {
+        let len = write.file.count() as usize * write.layout.size;
+        stream::with(|connection| {
+            connection.writer.forewarn(len, verdict == Verdict::Divert);
+            Ok(())
+        });
         if verdict == Verdict::Divert
             && is_alone
             && transfer.datatype > 0
