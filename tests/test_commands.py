@@ -13,11 +13,13 @@ from harness import H5SHIM, PYTHON, SHIM, call, lines, new_feed, run_stats, scri
 
 RUN = [H5SHIM, "run", "--sink", "stats:/dev/null", "--"]
 COUNTER = """
-import signal, sys
+import select, signal
 for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
     signal.signal(number, lambda number, _: print("got", number, flush=True))
 print("ready", flush=True)
-input()
+# Python would hold back a signal that came just before a blocking read.
+while not select.select([0], [], [], 0.01)[0]:
+    pass
 """
 
 

@@ -42,7 +42,7 @@ def test_h5pys_own_tests_have_the_same_outcomes(tmp_path):
     def outcomes(name, *launcher):
         # The ros3 tests use the network.
         options = ["--pyargs", "h5py", "-k", "not ros3", "-q", "-p", "no:cacheprovider", f"--junitxml={name}.xml"]
-        done = call(*launcher, PYTHON, "-m", "pytest", *options, cwd=tmp_path, status=None, timeout=500)
+        done = call(*launcher, PYTHON, "-m", "pytest", *options, cwd=tmp_path, status=None, timeout=140)
         cases = xml.parse(tmp_path / f"{name}.xml").iter("testcase")
         return {(case.get("classname"), case.get("name")): [part.tag for part in case] for case in cases}, done
 

@@ -213,11 +213,12 @@ def test_a_stalled_recorder_marks_its_gap(tmp_path):
             for _ in range(8):
                 step(job)
             until(lambda: "the recording makes no progress" in job.stderr.readline())
-            with subprocess.Popen("cat", stdin=pipe, stdout=copy):
+            with started("cat", stdin=pipe, stdout=copy) as cat:
                 # The end does not wait for a recorder that is still stalled.
-                until(lambda: os.path.getsize(copy.name) >= 1 << 16)
+                until(lambda: os.path.getsize(copy.name))
                 until(lambda: step(job) and report(copy.name)["seconds"] > 0.4)
                 job.stdin.close()
+                assert cat.wait() == 0
         assert job.wait() == 0
     found = report(tmp_path / "copy.mcap")
     assert found["recordings"][0]["lost_messages"] > 0 and "has gaps" in found["warnings"][0]
