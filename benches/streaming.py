@@ -94,7 +94,8 @@ def chart(results: Results, path: Path) -> None:
     for measure, (panel, title) in enumerate(zip(panels, titles, strict=True)):
         for n, size in enumerate(results.values()):
             median = {way: statistics.median(times[measure] for times in runs) for way, runs in size.items()}
-            ours = median["h5shim --divert"] if measure else max(0, median["h5shim"] - median["bare"])
+            added = (own[0] - bare[0] for own, bare in zip(size["h5shim"], size["bare"], strict=True))
+            ours = median["h5shim --divert"] if measure else max(0, statistics.median(added))
             peer = min(PEERS, key=median.__getitem__)
             bars = panel.barh([n - 0.19, n + 0.19], [ours / median[peer], 1], 0.36, color=["#1f6fb2", "#c9ccd1"])
             panel.bar_label(bars, [f"h5shim {ours / median[peer]:.2f}", peer], padding=3, fontsize=8)
