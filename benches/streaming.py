@@ -29,12 +29,13 @@ def ways(version: str, folder: Path) -> dict[str, Command]:
     os.mkfifo(pipe)
     reader, bound = [BUILT / "examples/reader", pipe], ["taskset", "-c", min(os.sched_getaffinity(0))]
     return {
-        "bare": [stream, "file"],
-        "control": [stream, "file"],
-        "h5shim, idle": ["env", f"LD_PRELOAD={SHIM}", "H5SHIM_FEED=nobody", stream, "file"],
-        "h5shim": [H5SHIM, "run", "--sink", "stats:stats.jsonl", "--", stream, "file"],
-        "h5shim, waking a live reader": [*reader, stream, "file"],
-        "h5shim, the same on one core": [*reader, *bound, stream, "file"],
+        "bare, into new pages": [stream, "file"],
+        "bare": [stream, "warm"],
+        "control": [stream, "warm"],
+        "h5shim, idle": ["env", f"LD_PRELOAD={SHIM}", "H5SHIM_FEED=nobody", stream, "warm"],
+        "h5shim": [H5SHIM, "run", "--sink", "stats:stats.jsonl", "--", stream, "warm"],
+        "h5shim, waking a live reader": [*reader, stream, "warm"],
+        "h5shim, the same on one core": [*reader, *bound, stream, "warm"],
         "h5shim --divert": [*reader, "--divert", stream, "file"],
         "ADIOS2 SST": [*ISOLATED, *KEEPING_PAGES, adios, "sst"],
         "ADIOS2 BP5": [*ISOLATED, adios, "bp5"],
@@ -48,7 +49,7 @@ def time_way(name: str, command: Command, size: int, frames: int, folder: Path) 
     def once(frames: int, is_paced: int) -> list[float]:
         (folder / "run").mkdir()
         # A virtual machine gives free pages back to its host, and their next use costs three times as much.
-        np.ones(size * (frames + 6) * (name != "h5shim --divert"), "u1")
+        np.ones(size * (frames + 6) * (name in [*PEERS, "bare, into new pages"]), "u1")
         times = [float(word) for word in run([*command, size, frames, is_paced], folder / "run").split()]
         assert name != "h5shim" or (folder / "run/stats.jsonl").read_text().count('"complete":true') == frames
         shutil.rmtree(folder / "run")

@@ -2,7 +2,7 @@
  * reports the time and the sum. A paced writer waits for that and rests, as a simulation computes between frames.
  * Prints the median stall and the median time from write to visible, and the time for all, in seconds.
  *
- * With the ways `file` and `copy` there is no reader. For any way, REPORTS may name the pipe of another reader. */
+ * With the ways `file`, `warm` and `copy` there is no reader. For any way, REPORTS may name the pipe of another reader. */
 #include "timing.h"
 #include <semaphore.h>
 #include <sys/wait.h>
@@ -97,6 +97,13 @@ static void file_open(void) {
     if (is_swmr) H5Fstart_swmr_write(file), sem_post(&ring->full);
 }
 
+/* The file gets its pages first. Their price varies by more than the shim adds. */
+static void warm_open(void) {
+    file_open();
+    int descriptor = open("frames.h5", O_WRONLY);
+    for (size_t step = 0; step <= frames; step++) CHECK(pwrite(descriptor, ring->values, 8 * cells, 4096 + step * 8 * cells) > 0);
+}
+
 static void file_put(size_t step, const double *values) {
     H5Dset_extent(dataset, DIMS(step + 1, 16, cells / 16));
     hid_t in_file = selected(step);
@@ -128,6 +135,7 @@ static struct Way choose(const char *name) {
 #ifdef ADIOS2
     return kind = name, (struct Way){adios_open, adios_put, adios_close, adios_read};
 #else
+    if (!strcmp(name, "warm")) return (struct Way){warm_open, file_put, nothing, NULL};
     return is_swmr = !strcmp(name, "swmr"), (struct Way){file_open, file_put, nothing, is_swmr ? swmr_read : NULL};
 #endif
 }
