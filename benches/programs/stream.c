@@ -89,6 +89,8 @@ static void file_open(void) {
     hid_t fapl = H5Pcreate(H5P_FILE_ACCESS), dcpl = H5Pcreate(H5P_DATASET_CREATE), dapl = H5Pcreate(H5P_DATASET_ACCESS);
     if (is_swmr) H5Pset_libver_bounds(fapl, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST);
     H5Pset_chunk(dcpl, 3, DIMS(1, 16, cells / 16));
+    /* Otherwise HDF5 fills a buffer for each chunk, and copies the frame there first. */
+    H5Pset_fill_time(dcpl, H5D_FILL_TIME_NEVER);
     H5Pset_chunk_cache(dapl, 0, 0, 1);
     file = H5Fcreate("frames.h5", H5F_ACC_TRUNC, DEFAULT, fapl);
     hid_t space = H5Screate_simple(3, DIMS(0, 16, cells / 16), DIMS(H5S_UNLIMITED, 16, cells / 16));
