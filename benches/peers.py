@@ -15,7 +15,7 @@ parser.add_argument("--rounds", type=int, default=7, help="how often each varian
 parser.add_argument("--scale", type=int, default=1, help="multiplies the calls of the workloads that make many")
 parser.add_argument("--peer", type=Path, action="append", default=[], metavar="LIBRARY", help="also preload this")
 parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the streaming results of the last HDF5")
-parser.add_argument("--folder", default="/dev/shm", help="where the files go; it needs 2 GiB (default: %(default)s)")
+parser.add_argument("--folder", default="/dev/shm", help="where the files go; it needs 3 GiB (default: %(default)s)")
 options = parser.parse_args()
 
 for version in [options.hdf5] if options.hdf5 else ["1.10", "2"]:

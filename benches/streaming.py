@@ -10,8 +10,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from measure import BUILT, H5SHIM, SHIM, Command, build, conda_flags, hdf5_flags, heading, interleave, row, run, spread
 
-# The bytes of a frame, and the frames of a run.
-SIZES = {"1 KiB": (1 << 10, 150), "32 KiB": (32 << 10, 150), "2 MiB": (2 << 20, 90), "128 MiB": (128 << 20, 6)}
+# The bytes of a frame, and the frames of a run. Its first third is not counted, and uses each buffer once.
+SIZES = {"1 KiB": (1 << 10, 150), "32 KiB": (32 << 10, 150), "2 MiB": (2 << 20, 150), "128 MiB": (128 << 20, 12)}
 PEERS = ["ADIOS2 SST", "ADIOS2 BP5", "HDF5 SWMR"]
 DELIVERING = ["h5shim --divert", *PEERS, "limit: a shared ring"]
 # SST listens on every interface, so it gets a network of its own. It is fastest if malloc keeps its pages.
@@ -55,7 +55,7 @@ def time_way(name: str, command: Command, size: int, frames: int, folder: Path) 
         shutil.rmtree(folder / "run")
         return times
 
-    flat_out = once(frames * (20 if size < 1 << 20 else 2), 0)[2] if name in DELIVERING else 0
+    flat_out = once(frames * (20 if size < 1 << 20 else 1), 0)[2] if name in DELIVERING else 0
     return [*once(frames, 1)[:2], flat_out]
 
 
