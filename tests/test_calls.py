@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from builds import ALL, PARALLEL, SERIAL, V1_10, V2, build, each, faulty_shim
+from builds import ALL, PARALLEL, SERIAL, V1_10, V2, build, each, faulty_shim, random_commands
 from harness import H5SHIM, call, script
 from tapping import captured, check_captured, stored, tapped, unharmed
 
@@ -77,9 +77,9 @@ def test_relative_and_strange_names(tmp_path):
 
 @each(ALL)
 def test_random_sequences(tmp_path, hdf5, rounds):
-    for seed in range(rounds(6)):
-        folder = tmp_path / str(seed)
-        check_captured(tapped(folder, [build("random.c", hdf5), seed, 1500]), folder)
+    for command in random_commands(tmp_path, rounds(6), 1500, hdf5):
+        folder = tmp_path / str(command[1])
+        check_captured(tapped(folder, command), folder)
 
 
 def test_random_sequences_catch_a_stale_table_and_a_newer_hdf5_is_asked(tmp_path):

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from builds import build, faulty_shim
+from builds import build, faulty_shim, random_commands
 from harness import H5SHIM, SHIM, call, lines, new_feed, run_stats, script, started
 from tapping import check_same_files, stored, tapped, tapping
 
@@ -111,8 +111,8 @@ def test_no_memory_for_the_pool(tmp_path, who):
 
 
 def test_a_panic_in_the_shim(tmp_path, rounds):
-    for seed in range(rounds(3)):
-        bare, shim, command = tmp_path / f"bare{seed}", tmp_path / f"shim{seed}", [build("random.c"), seed, 1000]
+    for n, command in enumerate(random_commands(tmp_path, rounds(3), 1000)):
+        bare, shim = tmp_path / f"bare{n}", tmp_path / f"shim{n}"
         bare.mkdir()
         call(*command, cwd=bare)
         tap = tapped(shim, command, env={"LD_PRELOAD": faulty_shim(), "H5SHIM_FAULT": "panic"})
