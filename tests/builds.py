@@ -82,8 +82,7 @@ def build(source, hdf5=V1_10, *flags):
 
 
 def random_commands(folder, count, steps, hdf5=V1_10):
-    """Commands for `random.c`, leaving out the seeds on which HDF5 fails by itself: it mishandles some shifted
-    selections in chunked datasets."""
+    """Commands for `random.c`, leaving out the seeds on which HDF5 fails by itself."""
     commands = ([build("random.c", hdf5), seed, steps] for seed in range(2 * count))
     sound = list(islice((each for each in commands if call(*each, cwd=folder, status=None).returncode == 0), count))
     assert len(sound) == count

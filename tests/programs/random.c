@@ -44,8 +44,8 @@ static void change(int d, hid_t *space) {
     case 3: if (H5Sget_select_type(old) == H5S_SEL_POINTS) pick_points(old, H5S_SELECT_APPEND); break;
     case 4: if (is_slab) pick_slab(old, H5S_SELECT_OR); break;
     case 5: if (is_slab) pick_slab(old, H5S_SELECT_AND + below(4)); break;
-    /* HDF5 1.8 overruns its chunks with some shifted selections. */
-    case 6: offset[below(sets[d].rank)] = SINCE(1, 10) || !sets[d].grows ? below(3) - 1 : 0; /* falls through */
+    /* In a chunked dataset HDF5 misplaces some shifted selections: the file then depends on the shape of its chunks. */
+    case 6: offset[below(sets[d].rank)] = sets[d].grows ? 0 : below(3) - 1; /* falls through */
     case 7: H5Soffset_simple(old, offset); break;
     case 8: *space = H5Scopy(other), H5Sclose(old); break;
     case 9: H5Idec_ref(old), *space = H5Dget_space(sets[d].id); break;
