@@ -165,6 +165,7 @@ def test_the_viewer_shows_a_replay_until_ctrl_c(sample):
         request = urllib.request.Request(f"{address[1]}/api/state?token={address[2]}")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         until(lambda: b"/first/u" in opener.open(request).read())
+        assert b'"replay":true' in opener.open(request).read()
         viewer.send_signal(signal.SIGINT)
         assert viewer.wait() == 1 and "interrupted" in viewer.stderr.read()
 

@@ -252,6 +252,25 @@ def test_whatever_is_amiss_is_labelled(job):
     expect(page.locator("#status")).to_have_text("Finished · h5shim has exited")
 
 
+@pytest.mark.parametrize("hindrance", ["a slow tunnel", "a hidden tab"])
+def test_the_last_frame_reaches_the_page_before_the_exit(job, hindrance):
+    view, page = job
+    view.do("d = f.create_dataset('u', data=ramp)")
+    expect(page.locator("#step")).to_have_text("Step 0")
+    if hindrance == "a slow tunnel":
+        slow = {"offline": False, "latency": 300, "downloadThroughput": -1, "uploadThroughput": -1}
+        tools = page.context.new_cdp_session(page)
+        tools.send("Network.enable")
+        tools.send("Network.emulateNetworkConditions", slow)
+    else:
+        page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+    view.do("d[...] = ramp[::-1]")
+    view.process.stdin.close()
+    assert view.process.wait(30) == 0
+    expect(page.locator("#status")).to_have_text("Finished · h5shim has exited")
+    assert shows(page, "#xy", RAMP[::-1].T, 0, RAMP.max())
+
+
 @pytest.mark.parametrize("job", [("--memory", "32MiB")], indirect=True)
 def test_skipped_frames_are_counted(job):
     view, page = job

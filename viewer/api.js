@@ -11,7 +11,7 @@
  *   labels: string[], skipped: number, late: boolean, age: number, alerted: boolean}} Row A field's last frame.
  * @typedef {Row & {kept: [number, number][], family: string[], frame: Frame | null}} Field
  * @typedef {{field: string | null, step: number | null, index: number[] | null, message: string}} Alert
- * @typedef {{title: string, writers: number, finished: boolean, fields: number, age: number | null,
+ * @typedef {{title: string, replay: boolean, writers: number, finished: boolean, fields: number, age: number | null,
  *   history: [number, number], alerts: number, alert: Alert | null, field: Field | null}} State
  * @typedef {{first: number, last: number, min: number | null, max: number | null, mean: number | null,
  *   bad: boolean}} Point The statistics of a run of steps.

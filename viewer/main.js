@@ -23,7 +23,7 @@ const FRAME_MS = 50;
 const LIST_MS = 400;
 const RETRY_MS = 1000;
 
-/** Tells this page from others, so that the server keeps the step that each is paused on. */
+/** Tells this page from others, so that the server keeps the step that each is paused on, and waits for each at exit. */
 const page = Math.floor(Math.random() * 2 ** 32);
 const timeline = new Timeline("timeline");
 const root = document.documentElement;
@@ -95,8 +95,8 @@ const refresh = serial(async () => {
       next = await get("state", { page, field: settings.field || null, step, family: settings.component === "family" });
       link = "open";
     }
-    // A hidden tab keeps its paused step and its title, and costs the job nothing more.
-    if (document.hidden && scene) {
+    // A hidden tab keeps its paused step and its title, and costs a running job nothing more.
+    if (document.hidden && scene && !next.finished) {
       needsState = true;
       return showHeader(next, link, scene, problem);
     }
@@ -122,7 +122,7 @@ async function follow() {
   for (let version = 0; ;) {
     try {
       if (maps.size === 0) setMaps(await get("maps"));
-      version = await get("news", { since: link === "open" ? version : 0 });
+      version = await get("news", { page, since: link === "open" ? version : 0 });
       if (link === "lost") link = "open";
       const rested = sleep(document.hidden ? RETRY_MS : FRAME_MS);
       needsState = true;

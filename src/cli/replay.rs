@@ -126,7 +126,7 @@ impl Replay {
         let options = self.watch.hub_options(&live);
         let (dispatch, memory) = (Dispatch::offline(&options.engine)?, options.engine.memory());
         let title = format!("{name}: {}", recording.header.command);
-        let subject = Subject { title: title.trim_end_matches(": "), memory, ..Subject::default() };
+        let subject = Subject { title: title.trim_end_matches(": "), is_replay: true, memory, ..Subject::default() };
         // There is no job to hold up, so no sink needs to skip.
         let watching = self.watch.start(&live, subject, &|name, wants| {
             Ok(Box::new(dispatch.subscribe(name, Wants { pace: Pace::Every, ..wants })?))

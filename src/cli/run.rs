@@ -132,7 +132,8 @@ impl Run {
         }
         let words: Vec<String> = self.command.iter().map(|word| word.to_string_lossy().into()).collect();
         let host = rank.filter(Rank::is_spread).map(|_| host_name());
-        let subject = Subject { title: &words.join(" "), command: &words, host, memory: feed.memory() };
+        let subject =
+            Subject { title: &words.join(" "), command: &words, host, memory: feed.memory(), is_replay: false };
         let watching = self.watch.start(&self.live, subject, &|name, wants| feed.subscribe(name, wants))?;
         Ok(Watching { is_rank: rank.is_some(), ..watching })
     }

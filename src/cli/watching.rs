@@ -58,6 +58,7 @@ pub struct LiveOptions {
 pub struct Subject<'a> {
     /// For the viewer's heading.
     pub title: &'a str,
+    pub is_replay: bool,
     pub command: &'a [String],
     /// This machine's name, if hubs on others may write to the same folder.
     pub host: Option<String>,
@@ -115,7 +116,7 @@ impl WatchOptions {
     ) -> Result<Vec<(String, Box<dyn Sink>)>> {
         let mut sinks = Vec::new();
         // The viewer goes first: its port may be taken, and by then `--force` would have emptied the outputs.
-        if let Some((viewer, sink)) = view::start(&self.view, subject.title, subject.memory)? {
+        if let Some((viewer, sink)) = view::start(&self.view, subject.title, subject.is_replay, subject.memory)? {
             watching.viewer = Some(viewer);
             sinks.push(("the viewer".into(), sink));
         }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// A page hears from the server at least this often.
-pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// The most cells in one answer, the most components in a magnitude, and the most rows in the list.
 const MOST_CELLS: u64 = 1 << 24;
 const MOST_COMPONENTS: u64 = 16;
@@ -75,10 +75,10 @@ impl Ask {
 
 /// Answers with the store's version once it differs from the page's. Nothing is queued for a page that is slow.
 async fn news(State(shared): State<Arc<Shared>>, Query(ask): Query<Ask>) -> Json<u64> {
-    *shared.drawn.lock() = Some((Instant::now(), ask.since));
-    shared.has_drawn.notify_all();
+    let waiting = shared.audience.admit(ask.page, ask.since);
     let mut version = shared.version.subscribe();
     let _ = tokio::time::timeout(LONGEST_WAIT, version.wait_for(|&version| version != ask.since)).await;
+    waiting.tell();
     Json(*version.borrow())
 }
 
@@ -97,6 +97,7 @@ async fn state(State(shared): State<Arc<Shared>>, Query(ask): Query<Ask>) -> Jso
     });
     Json(json!({
         "title": shared.title,
+        "replay": shared.is_replay,
         "writers": store.writers,
         "finished": store.finished,
         "fields": store.fields.len(),

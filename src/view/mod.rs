@@ -1,6 +1,7 @@
 //! The live view: a sink that keeps recent frames, and a server that cuts them up for the page in `viewer/`.
 
 mod api;
+mod audience;
 mod cells;
 mod history;
 mod maps;
@@ -12,20 +13,18 @@ use crate::event::{Event, Pace, Timing, Wants};
 use crate::say;
 use crate::sinks::Sink;
 use anyhow::{Context, Result};
+use audience::Audience;
 use bytesize::ByteSize;
 use history::Limits;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use server::Server;
 use std::io::Read;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 use store::Store;
 use tokio::sync::watch;
 
 const DEFAULT_HISTORY: ByteSize = ByteSize::mib(512);
-/// The longest that an open page may put off the exit, to fetch the last frame.
-const FAREWELL: Duration = Duration::from_millis(500);
 
 /// The options of the live view.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -44,12 +43,11 @@ pub struct ViewOptions {
 /// What the sink and the server share.
 struct Shared {
     title: String,
+    is_replay: bool,
     store: Mutex<Store>,
     /// Counts the changes to the store.
     version: watch::Sender<u64>,
-    /// When a page last asked for news, and the version that it had drawn by then.
-    drawn: Mutex<Option<(Instant, u64)>>,
-    has_drawn: Condvar,
+    audience: Audience,
 }
 
 impl Shared {
@@ -68,16 +66,18 @@ pub struct Viewer {
 impl Drop for Viewer {
     fn drop(&mut self) {
         let last = *self.shared.version.borrow();
-        let is_behind = |drawn: &mut Option<(Instant, u64)>| {
-            drawn.is_some_and(|(when, version)| version < last && when.elapsed() < 2 * api::LONGEST_WAIT)
-        };
-        self.shared.has_drawn.wait_while_for(&mut self.shared.drawn.lock(), is_behind, FAREWELL);
+        self.shared.audience.see_out(last);
     }
 }
 
 /// Starts the server, if asked to, and prints its address. `title` says what is being watched, and `memory` is the
 /// value of `--memory`.
-pub fn start(options: &ViewOptions, title: &str, memory: u64) -> Result<Option<(Viewer, Box<dyn Sink>)>> {
+pub fn start(
+    options: &ViewOptions,
+    title: &str,
+    is_replay: bool,
+    memory: u64,
+) -> Result<Option<(Viewer, Box<dyn Sink>)>> {
     if !options.view {
         return Ok(None);
     }
@@ -93,10 +93,10 @@ pub fn start(options: &ViewOptions, title: &str, memory: u64) -> Result<Option<(
     let limits = Limits { heap: options.history.unwrap_or(DEFAULT_HISTORY).as_u64(), pool: memory };
     let shared = Arc::new(Shared {
         title: title.into(),
+        is_replay,
         store: Mutex::new(Store::new(limits)),
         version: watch::Sender::new(1),
-        drawn: Mutex::default(),
-        has_drawn: Condvar::new(),
+        audience: Audience::default(),
     });
     let server = Server::start(listener, token, shared.clone()).context("cannot start the view's server")?;
     say!("view at http://127.0.0.1:{port}/?token={token:032x}");
