@@ -113,7 +113,11 @@ static void handles(void) {
 
 static herr_t handler(void *unused) { return puts("the handler was called"), 0; }
 
-static herr_t show(unsigned n, const H5E_error2_t *error, void *unused) { return printf("%s: %s\n", error->func_name, error->desc), 0; }
+static herr_t show(unsigned n, const H5E_error2_t *error, void *unused) {
+    /* Some errors of HDF5 1.10 go on with the time of day. */
+    const char *time = strstr(error->desc, "time = ");
+    return printf("%s: %.*s\n", error->func_name, time ? (int)(time - error->desc) : -1, error->desc), 0;
+}
 
 static void failures(void) {
     H5Eset_auto1(handler, NULL);
