@@ -34,6 +34,16 @@ impl Wide {
         if let Wide::Complex(_, y) = self { y } else { 0.0 }
     }
 
+    /// What statistics go by: the value, or the magnitude of a complex one.
+    #[inline(always)]
+    pub fn measure(self) -> f64 {
+        match self {
+            Wide::Complex(x, y) if x.is_nan() || y.is_nan() => f64::NAN,
+            Wide::Complex(x, y) => x.hypot(y),
+            other => other.real(),
+        }
+    }
+
     /// The value at `index` of a packed array.
     pub fn read(bytes: &[u8], dtype: DType, index: usize) -> Wide {
         let bytes = &bytes[index * dtype.size()..][..dtype.size()];

@@ -10,7 +10,7 @@ use h5shim_feed::DType;
 use serde::{Deserialize, Serialize};
 
 /// Bytes that are summed at a time: few enough to stay in the cache, and to keep narrow integer sums from overflowing.
-const CHUNK: usize = 32 << 10;
+const CHUNK: usize = 64 << 10;
 /// Values too large to add up are summed at this scale.
 const SHRINK: f64 = 1.0 / (1u128 << 80) as f64;
 
@@ -118,11 +118,7 @@ fn plain(bytes: &[u8], dtype: DType, fill: Option<Wide>) -> Stats {
 fn one_by_one<T: Scalar>(values: &[T], fill: Option<T>) -> Stats {
     let (mut stats, mut whole) = (Stats::default(), 0);
     for &stored in values {
-        let value = match stored.widen() {
-            Wide::Complex(x, y) if x.is_nan() || y.is_nan() => f64::NAN,
-            Wide::Complex(x, y) => x.hypot(y),
-            other => other.real(),
-        };
+        let value = stored.widen().measure();
         if Some(stored) == fill {
             stats.masked += 1;
         } else if value.is_finite() {

@@ -4,7 +4,7 @@ use std::arch::x86_64::{
     self as arch, __m128 as HalfSingles, __m256 as Singles, __m256d as Doubles, __m256i as Integers,
     _mm256_add_epi32 as add_epi32, _mm256_add_epi64 as add_epi64, _mm256_add_pd as add_pd, _mm256_add_ps as add_ps,
     _mm256_andnot_si256 as andnot_bits, _mm256_cmp_pd as cmp_pd, _mm256_cmp_ps as cmp_ps, _mm256_cvtpd_ps as cvtpd_ps,
-    _mm256_cvtph_ps as cvtph_ps, _mm256_cvtps_pd as cvtps_pd, _mm256_fmadd_pd as fmadd_pd,
+    _mm256_cvtph_ps as cvtph_ps, _mm256_cvtps_pd as cvtps_pd, _mm256_fmadd_pd as fmadd_pd, _mm256_fmadd_ps as fmadd_ps,
     _mm256_madd_epi16 as madd_epi16, _mm256_max_epu8 as max_epu8, _mm256_max_epu16 as max_epu16,
     _mm256_max_epu32 as max_epu32, _mm256_max_pd as max_pd, _mm256_max_ps as max_ps, _mm256_min_epu8 as min_epu8,
     _mm256_min_epu16 as min_epu16, _mm256_min_epu32 as min_epu32, _mm256_min_pd as min_pd, _mm256_min_ps as min_ps,
@@ -15,7 +15,7 @@ use std::arch::x86_64::{
     _mm256_xor_si256 as xor_bits,
 };
 
-pub const VECTOR: usize = 32;
+const VECTOR: usize = 32;
 
 super::kernel::kernel!("avx2,fma,f16c,popcnt");
 

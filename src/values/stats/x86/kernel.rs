@@ -4,28 +4,36 @@
 macro_rules! kernel {
     ($features:literal) => {
         use super::kernel::floats;
-        use super::{FILL, Masks, NAN, NONE, WAYS, each};
+        use super::{Chunk, FILL, Masks, NAN, NONE, WAYS, bytes_in, each};
         use crate::values::{Stats, Wide};
         use bytemuck::{Zeroable, cast, pod_read_unaligned as read};
         use h5shim_feed::DType;
         use std::arch::x86_64::{_CMP_EQ_OQ, _CMP_NLT_UQ, _CMP_UNORD_Q};
+        use std::hint::black_box;
 
         const HALF: usize = VECTOR / 2;
 
-        /// The statistics of a chunk of whole rows, leaving out what `MASKS` says.
+        /// Multiplying by this and adding is an exact addition, on units that AMD's processors would leave idle.
+        #[inline]
         #[target_feature(enable = $features)]
-        pub fn pass<const MASKS: Masks>(chunk: &[u8], dtype: DType, fill: Option<Wide>) -> Stats {
+        fn opaque_one() -> Doubles {
+            set1_pd(black_box(1.0))
+        }
+
+        /// The statistics of a chunk, leaving out what `MASKS` says.
+        #[target_feature(enable = $features)]
+        pub fn pass<const MASKS: Masks>(chunk: Chunk, dtype: DType, fill: Option<Wide>) -> Stats {
             let whole = if let Some(Wide::Integer(fill)) = fill { fill } else { 0 };
             let real = fill.map_or(f64::NAN, Wide::real);
+            let (one, single_one) = (opaque_one(), set1_ps(black_box(1.0)));
             let pairs = |_, values: Singles| {
                 let [low, high]: [HalfSingles; 2] = cast(values);
-                add_pd(cvtps_pd(low), cvtps_pd(high))
+                Some(fmadd_pd(cvtps_pd(low), one, cvtps_pd(high)))
             };
             let squares = |a: Doubles, b: Doubles| {
                 let (x, y) = (unpacklo_pd(a, b), unpackhi_pd(a, b));
                 fmadd_pd(x, x, mul_pd(y, y))
             };
-            let nothing = set1_pd(-0.0);
             let roots = |found: Stats| match found.count {
                 0 => found,
                 _ => Stats { min: found.min.sqrt(), max: found.max.sqrt(), ..found },
@@ -43,13 +51,13 @@ macro_rules! kernel {
                     // A row is added up in float32, which has 13 bits to spare, and widened once.
                     let mut row = set1_ps(0.0);
                     let terms = |way, values| {
-                        row = if way == 0 { values } else { add_ps(row, values) };
-                        if way == WAYS - 1 { pairs(way, row) } else { nothing }
+                        row = if way == 0 { values } else { fmadd_ps(values, single_one, row) };
+                        if way == WAYS - 1 { pairs(way, row) } else { None }
                     };
                     singles::<HALF, MASKS>(chunk, real as f32, |bytes| cvtph_ps(read(bytes)), terms)
                 }
                 DType::F32 => singles::<VECTOR, MASKS>(chunk, real as f32, read, pairs),
-                DType::F64 => doubles::<VECTOR, MASKS>(chunk, real, read, |_, values| values),
+                DType::F64 => doubles::<VECTOR, MASKS>(chunk, real, read, |_, values| Some(values)),
                 DType::C64 => {
                     let load = |bytes: &[u8]| squares(cvtps_pd(read(&bytes[..HALF])), cvtps_pd(read(&bytes[HALF..])));
                     // Roots in float64 would take longer than all the rest. Those for the sum are taken in float32, as NumPy's
@@ -58,16 +66,16 @@ macro_rules! kernel {
                     let terms = |way: usize, squares| {
                         row[way] = cvtpd_ps(squares);
                         let [a, b]: [Singles; 2] = cast(row);
-                        if way == WAYS - 1 { pairs(way, add_ps(sqrt_ps(a), sqrt_ps(b))) } else { nothing }
+                        if way == WAYS - 1 { pairs(way, add_ps(sqrt_ps(a), sqrt_ps(b))) } else { None }
                     };
                     match doubles::<VECTOR, MASKS>(chunk, real, load, terms) {
                         found if found.max <= 0.0 || (1e-20..1e38).contains(&found.max) => roots(found),
-                        _ => roots(doubles::<VECTOR, MASKS>(chunk, real, load, |_, squares| sqrt_pd(squares))),
+                        _ => roots(doubles::<VECTOR, MASKS>(chunk, real, load, |_, squares| Some(sqrt_pd(squares)))),
                     }
                 }
                 DType::C128 => {
                     let load = |bytes: &[u8]| squares(read(&bytes[..VECTOR]), read(&bytes[VECTOR..]));
-                    roots(doubles::<{ 2 * VECTOR }, MASKS>(chunk, real, load, |_, squares| sqrt_pd(squares)))
+                    roots(doubles::<{ 2 * VECTOR }, MASKS>(chunk, real, load, |_, squares| Some(sqrt_pd(squares))))
                 }
             }
         }
@@ -78,7 +86,7 @@ macro_rules! kernel {
         /// Integers of `SIZE` bytes. Signed ones are moved up by half their range, so that all are unsigned.
         #[inline]
         #[target_feature(enable = $features)]
-        fn integers<const SIZE: usize, const SIGNED: bool, const MASKS: Masks>(chunk: &[u8], fill: i128) -> Stats {
+        fn integers<const SIZE: usize, const SIGNED: bool, const MASKS: Masks>(chunk: Chunk, fill: i128) -> Stats {
             let splat = |value: i128| match SIZE {
                 1 => set1_epi8(value as i8),
                 2 => set1_epi16(value as i16),
@@ -102,16 +110,16 @@ macro_rules! kernel {
                 4 => max_epu32(a, b),
                 _ => max_epi64(a, b),
             };
-            let (mut min, mut max) = ([key(splat(-1)); WAYS], [key(zero); WAYS]);
+            let (mut min, mut max) = ([key(splat(-1)); 2], [key(zero); 2]);
             let (mut sums, mut highs, mut masked) = (zero, zero, 0);
             each::<VECTOR>(chunk, |way, bytes| {
                 let stored = read(bytes);
                 let is_fill = if MASKS & FILL == 0 { zero } else { equal::<SIZE>(stored, fill) };
                 masked += count_set::<SIZE>(is_fill);
                 let values = if SIGNED { flip(stored) } else { stored };
-                min[way] = lower(min[way], key(or_bits(is_fill, values)));
+                min[way % 2] = lower(min[way % 2], key(or_bits(is_fill, values)));
                 let values = andnot_bits(is_fill, values);
-                max[way] = higher(max[way], key(values));
+                max[way % 2] = higher(max[way % 2], key(values));
                 sums = match SIZE {
                     1 => add_epi64(sums, sad_epu8(values, zero)),
                     2 => add_epi32(sums, madd_epi16(flip(values), splat(1))),
@@ -128,12 +136,12 @@ macro_rules! kernel {
             let sum = match SIZE {
                 2 => {
                     cast::<_, [i32; VECTOR / 4]>(sums).into_iter().map(i128::from).sum::<i128>()
-                        + half * (chunk.len() / 2) as i128
+                        + half * (bytes_in(chunk) / 2) as i128
                 }
                 4 => highs + lows,
                 _ => (highs << 32) + lows,
             };
-            let count = (chunk.len() / SIZE) as u64 - masked;
+            let count = (bytes_in(chunk) / SIZE) as u64 - masked;
             if count == 0 {
                 return Stats { masked, ..Stats::default() };
             }
@@ -147,8 +155,8 @@ macro_rules! kernel {
             Stats {
                 count,
                 masked,
-                min: real(lanes(lower(lower(min[0], min[1]), lower(min[2], min[3]))).fold(u64::MAX, Ord::min)),
-                max: real(lanes(higher(higher(max[0], max[1]), higher(max[2], max[3]))).fold(0, Ord::max)),
+                min: real(lanes(lower(min[0], min[1])).fold(u64::MAX, Ord::min)),
+                max: real(lanes(higher(max[0], max[1])).fold(0, Ord::max)),
                 sum: (sum - bias * i128::from(count)) as f64,
                 ..Stats::default()
             }
@@ -163,17 +171,18 @@ macro_rules! floats {
         #[inline]
         #[target_feature(enable = $features)]
         fn $name<const BYTES: usize, const MASKS: Masks>(
-            chunk: &[u8],
+            chunk: Chunk,
             fill: $T,
             load: impl Fn(&[u8]) -> $Vector,
-            mut terms: impl FnMut(usize, $Vector) -> Doubles,
+            mut terms: impl FnMut(usize, $Vector) -> Option<Doubles>,
         ) -> Stats {
             const LANES: usize = VECTOR / size_of::<$T>();
             let or = |a: $Vector, b: $Vector| cast(or_bits(cast(a), cast(b)));
             let unless = |mask: $Vector, values: $Vector| cast(andnot_bits(cast(mask), cast(values)));
             let count = |mask: $Vector| count_set::<{ size_of::<$T>() }>(cast(mask));
-            let (mut min, mut max) = ([$splat(<$T>::INFINITY); WAYS], [$splat(<$T>::NEG_INFINITY); WAYS]);
+            let (mut min, mut max) = ([$splat(<$T>::INFINITY); 2], [$splat(<$T>::NEG_INFINITY); 2]);
             let (mut sums, mut nan, mut masked, mut left_out) = ([set1_pd(0.0); WAYS], 0, 0, 0);
+            let one = opaque_one();
             each::<BYTES>(chunk, |way, bytes| {
                 let values = load(bytes);
                 let (is_nan, is_fill) =
@@ -189,14 +198,14 @@ macro_rules! floats {
                 left_out += count(is_out);
                 // A mask's bits are a NaN, and these two pass over a NaN in their first operand.
                 let compared = if MASKS & FILL != 0 { or(is_out, values) } else { values };
-                (min[way], max[way]) = ($min(compared, min[way]), $max(compared, max[way]));
-                sums[way] = add_pd(sums[way], terms(way, unless(is_out, values)));
+                (min[way % 2], max[way % 2]) = ($min(compared, min[way % 2]), $max(compared, max[way % 2]));
+                terms(way, unless(is_out, values)).inspect(|&term| sums[way] = fmadd_pd(term, one, sums[way]));
             });
-            let min: [$T; LANES] = cast($min($min(min[0], min[1]), $min(min[2], min[3])));
-            let max: [$T; LANES] = cast($max($max(max[0], max[1]), $max(max[2], max[3])));
+            let min: [$T; LANES] = cast($min(min[0], min[1]));
+            let max: [$T; LANES] = cast($max(max[0], max[1]));
             let sums: [f64; VECTOR / 8] = cast(add_pd(add_pd(sums[0], sums[1]), add_pd(sums[2], sums[3])));
             Stats {
-                count: (chunk.len() / BYTES * LANES) as u64 - left_out,
+                count: (bytes_in(chunk) / BYTES * LANES) as u64 - left_out,
                 nan,
                 inf: left_out - nan - masked,
                 masked,
