@@ -2,16 +2,17 @@
 
 use crate::frame::Frame;
 use bytemuck::Pod;
+use multiversion::multiversion;
 use std::io::{self, Write};
 
 /// A slab of about this many bytes is still in the cache when it is written.
-const SLAB: usize = 256 << 10;
+const SLAB: usize = 1 << 20;
 /// The bytes of a cache line, all of which should be used once it has been fetched.
 const LINE: usize = 64;
 /// When axes are swapped, cells are turned in tiles of this size, so that whole lines are read and written. A tile is
 /// read in one go, which lets the processor wait for many lines at once.
-const TILE_WIDTH: usize = 16;
-const TILE_LENGTH: usize = 512;
+const TILE_WIDTH: usize = 32;
+const TILE_LENGTH: usize = 128;
 
 /// One axis of the output: `count` cells that lie `step` apart in the frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,7 +99,7 @@ impl Route {
         }
         let mut walks = self.merged();
         let (outer, plane) = (walks[0], self.cells() / walks[0].count);
-        let shares_lines = LINE / (outer.step.unsigned_abs() * size_of::<T>());
+        let shares_lines = TILE_WIDTH.max(LINE / size_of::<T>()) / outer.step.unsigned_abs();
         let thickness = (SLAB / (plane * size_of::<U>())).max(shares_lines).clamp(1, outer.count);
         let mut slab = vec![U::zeroed(); thickness * plane];
         for first in (0..outer.count).step_by(thickness) {
@@ -112,12 +113,13 @@ impl Route {
 }
 
 /// Fills a slab, a row or a piece of one at a time, in the order that reads the frame best.
-fn fill<T: Pod, U: Pod>(
+#[multiversion(targets("x86_64+avx2"))]
+fn fill<T: Pod, U: Pod, F: Fn(usize, T) -> U + Copy>(
     slab: &mut [U],
     values: &[T],
     start: usize,
     walks: &[Walk],
-    convert: impl Fn(usize, T) -> U + Copy,
+    convert: F,
 ) {
     let Some((last, outer)) = walks.split_last() else { return };
     // Each loop has its walk, and its step in the slab.
