@@ -38,7 +38,8 @@ def main() -> None:
     print(f"{head}  times NumPy")
     for row in rows:
         dtype, case, mib, speed, _ = row.split()
-        print(f"{row} {float(speed) / numpy_speed(dtype, case, int(mib)):12.1f}", flush=True)
+        like = ("float32", "plain" if case == "quiet" else "nan") if dtype == "alerts" else (dtype, case)
+        print(f"{row} {float(speed) / numpy_speed(*like, int(mib)):12.1f}", flush=True)
 
 
 if __name__ == "__main__":

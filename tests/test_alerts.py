@@ -22,6 +22,13 @@ def test_nan_names_field_step_and_cell(tmp_path, bad, shown):
     assert alerts(tmp_path, source, "--alert", "nan") == [f"nan: field ez, step 1: {shown} at index [1, 2, 3]"]
 
 
+@pytest.mark.parametrize("dtype", ["i2", "f4", "c16"])
+def test_the_first_bad_cell_is_found_far_into_a_frame(tmp_path, dtype):
+    source = OPEN + f"a = np.ones(99_999, '{dtype}'); a[[5000, 70_001, 70_002, 90_000]] = 4, -9, 20, 30; f['u'] = a"
+    (alert,) = alerts(tmp_path, source, "--alert", "abs>5")
+    assert alert.endswith("9e0 at index [70001]")
+
+
 def test_partial_frames_revisions_and_overwritten_values_are_checked(tmp_path):
     source = AXIS + "d[0] = a; d[0, 2, 1, 0] = np.nan; d[1, 0, 0, 4] = np.nan; d[1] = a; d[2, 1, 1, 1] = np.nan"
     expected = [(0, [2, 1, 0]), (1, [0, 0, 4]), (2, [1, 1, 1])]

@@ -16,6 +16,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// In the search for a bad cell, this many at a time are passed over on the strength of their statistics.
+const STRETCH: usize = 4096;
+
 /// A rule, and what it remembers.
 pub struct Watch {
     pub rule: Rule,
@@ -58,18 +61,23 @@ fn cells(stats: &Stats) -> u64 {
     stats.count + stats.nan + stats.inf + stats.masked
 }
 
-/// The first of a run's unmasked cells for which `is_bad` holds.
+/// The first of a run's unmasked cells for which `is_bad` holds. It must hold beyond some limit, or for NaN.
 fn find_in(run: Run, values: &[u8], dtype: DType, packing: &Packing, is_bad: IsBad) -> Option<(u64, f64)> {
-    let fill = packing.fill_as(dtype);
-    let stored = (0..run.len)
-        .map(|n| (run.start + n, Wide::read(values, dtype, n as usize)))
-        .filter(|&(_, value)| Some(value) != fill);
-    let physical = |value: Wide| match value {
-        Wide::Complex(x, y) if x.is_nan() || y.is_nan() => f64::NAN,
-        Wide::Complex(x, y) => x.hypot(y),
-        real => real.real() * packing.scale + packing.offset,
+    let may_hold = |values: &[u8]| {
+        let stats = packing.stats(values, dtype);
+        let odd = [(stats.nan, f64::NAN), (stats.inf, f64::INFINITY), (stats.inf, f64::NEG_INFINITY)];
+        let odd = odd.into_iter().filter(|&(count, _)| count > 0).map(|(_, value)| value);
+        odd.chain(stats.min()).chain(stats.max()).any(|value| is_bad(u64::MAX, value))
     };
-    stored.map(|(cell, value)| (cell, physical(value))).find(|&(cell, value)| is_bad(cell, value))
+    let fill = packing.fill_as(dtype);
+    let search = |(n, values): (usize, &[u8])| {
+        let stored = (0..values.len() / dtype.size()).map(|at| Wide::read(values, dtype, at));
+        let cells = (run.start + (n * STRETCH) as u64..).zip(stored).filter(|&(_, value)| Some(value) != fill);
+        let physical = |value: Wide| value.measure() * packing.scale + packing.offset;
+        cells.map(|(cell, value)| (cell, physical(value))).find(|&(cell, value)| is_bad(cell, value))
+    };
+    let stretches = values[..run.len as usize * dtype.size()].chunks(STRETCH * dtype.size()).enumerate();
+    stretches.filter(|(_, values)| may_hold(values)).find_map(search)
 }
 
 fn nan_is_fill(heading: &Heading) -> bool {
