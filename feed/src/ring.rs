@@ -102,6 +102,7 @@ impl Producer {
         Ok(Producer { ring: Ring::open(file)?, written: 0, read: 0 })
     }
 
+    #[inline]
     pub fn counters(&self) -> &Counters {
         self.ring.counters()
     }

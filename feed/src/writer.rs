@@ -47,6 +47,23 @@ pub struct Writer {
     is_watched: bool,
 }
 
+/// Encodes into a vector. A record is mostly numbers of a byte or two, for which postcard's own ways call `memcpy`.
+struct Bytewise<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Bytewise<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 /// Whether a mapping of this size is small beside the limit on the address space, which is the program's to use.
 fn affordable(bytes: u64) -> bool {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
@@ -159,9 +176,15 @@ impl Writer {
         })
     }
 
-    /// Starts to wake the hub for a block of `len` bytes that it would be woken for, if the block will be there by then.
-    pub fn forewarn(&self, len: usize, is_diverted: bool) {
-        if len <= SMALL && (is_diverted || len >= URGENT[usize::from(self.is_watched)]) {
+    /// Whether a block of `len` bytes may earn a wake-up, and will be there by the time that the hub has woken.
+    #[inline]
+    pub fn may_forewarn(len: usize, is_diverted: bool) -> bool {
+        len <= SMALL && (is_diverted || len >= URGENT[1])
+    }
+
+    /// Starts to wake the hub for such a block.
+    pub fn forewarn(&self, is_diverted: bool) {
+        if is_diverted || self.is_watched {
             self.board.wake();
         }
     }
@@ -199,7 +222,7 @@ impl Writer {
 
     fn push(&mut self, record: &Record, payload: Payload<usize>, fill: impl FnOnce(&mut [u8])) -> Result<(), Unsent> {
         self.scratch.clear();
-        postcard::to_io(record, &mut self.scratch).map_err(|_| Unsent::TooLarge)?;
+        postcard::serialize_with_flavor(record, Bytewise(&mut self.scratch)).map_err(|_| Unsent::TooLarge)?;
         let inline = if let Payload::Inline(len) = payload { len } else { 0 };
         let size = ring::entry_size(self.scratch.len(), inline);
         if size > ring::LARGEST {

@@ -208,7 +208,7 @@ impl Owner<'_> {
                 };
                 Some(Value::Paths(cells.map(|cell| self.path_at(first(cell)?)).collect()))
             }
-            _ => numbers(&Layout::of(library, datatype)?, bytes),
+            _ => numbers(&*Layout::of(library, datatype)?, bytes),
         }
     }
 
@@ -240,14 +240,14 @@ impl Owner<'_> {
             let link = fetch_name(|name, size| unsafe {
                 library.H5Lget_name_by_idx(self.at, (&group_name).into(), 0, 2, n, name, size, DEFAULT)
             })?;
-            let (path, mut address) = (CString::new(join(group, &link)).ok()?, 0);
+            let (path, mut address) = (CString::new(&*join(group, &link)).ok()?, 0);
             // Only a soft or external link has a value, and following one could open another file.
             // SAFETY: no buffer for the value; an object reference has eight bytes.
             if unsafe {
                 library.H5Lget_val(self.at, (&path).into(), std::ptr::null_mut(), 0, DEFAULT) < 0
                     && library.H5Rcreate(&mut address, self.at, (&path).into(), 0, -1) >= 0
             } {
-                track::remember_reference(library, self.file, address, path.into_bytes());
+                track::remember_reference(library, self.file, address, path.into_bytes().into());
             }
         }
         Some(())

@@ -74,7 +74,21 @@ pub fn observe(c: &Context) {
     }
 }
 
+#[inline(never)]
 fn report(c: &Context) {
+    report_here(c);
+}
+
+/// [`observe`] as part of a hook that is called often, where all that does not concern that hook falls away.
+#[inline(always)]
+pub fn observe_here(c: &Context) {
+    if c.ticks.0 != 0 {
+        report_here(c);
+    }
+}
+
+#[inline(always)]
+fn report_here(c: &Context) {
     let (library, mut call) = (c.library, call_of(c));
     let family = c.hook.name.as_bytes()[2];
     if family == b'A' && matches!(c.hook.action, Action::Read | Action::Write) && c.result >= 0 {

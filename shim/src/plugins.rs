@@ -271,7 +271,7 @@ fn call(state: &mut State, library: &Library, dataset: Id, facts: &Facts, write:
                 &scratch[..len]
             }
         };
-        let [file, path, given] = [&facts.file.absolute, &facts.path, &facts.given].map(|name| c_string(name));
+        let [file, path, given] = [&*facts.file.absolute, &facts.path, &facts.given].map(c_string);
         let member = c_string(column.name.trim_start_matches('.').as_bytes());
         for (entry, plugin) in plugins() {
             log!(trace, sink, "{}: {len} bytes of {}{}", entry.origin, facts.place.path, column.name);

@@ -5,6 +5,7 @@ use crate::hooks::HOOKS;
 use crate::lock::Lock;
 use crate::mode;
 use crate::tables::{File, TABLES};
+use h5shim_feed::arch;
 use h5shim_feed::call::{Call, Function};
 use h5shim_feed::filter::Demand;
 use h5shim_feed::identity::{self, Rank};
@@ -22,8 +23,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, fs};
 
-/// How often to look for a hub, in milliseconds. A look that finds none costs about 5 µs.
-const RETRY: u64 = 10;
+/// How often to look for a hub, in ticks: about 10 ms. A look that finds none costs about 5 µs.
+const RETRY: u64 = 1 << 25;
 /// The most files and objects that are remembered as known to the hub.
 const MOST_KNOWN: usize = 4096;
 
@@ -74,7 +75,8 @@ struct State {
 }
 
 static STATE: Lock<State> = Lock::new(State { greeting: None, connection: None });
-static DUE: AtomicU64 = AtomicU64::new(0);
+/// The tick of the last [`poll`].
+static POLLED: AtomicU64 = AtomicU64::new(0);
 static EPOCH: AtomicU64 = AtomicU64::new(1);
 
 /// Changes whenever the hub may not know what it was told before, or wants something else.
@@ -83,18 +85,10 @@ pub fn epoch() -> u64 {
     EPOCH.load(Relaxed)
 }
 
-#[inline]
-fn milliseconds() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: fills `now`, without a system call.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
-    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
-}
-
 /// Whether it is time to [`poll`]. While calls are recorded, sending each one does that work.
-#[inline]
+#[inline(always)]
 pub fn is_due() -> bool {
-    !mode::any(mode::CALLS) && milliseconds() >= DUE.load(Relaxed)
+    !mode::any(mode::CALLS) && arch::ticks().abs_diff(POLLED.load(Relaxed)) >= RETRY
 }
 
 /// Looks for a hub, or for a change in the one that there is.
@@ -108,7 +102,7 @@ pub fn poll() {
             Err(error) => log_once!(warn, feed, "cannot use the feed '{}': {error}", identity::feed()),
         }
     }
-    DUE.store(milliseconds() + RETRY, Relaxed);
+    POLLED.store(arch::ticks(), Relaxed);
 }
 
 fn process() -> Process {
@@ -317,5 +311,5 @@ pub unsafe fn reset() {
     unsafe { STATE.break_open().write(State { greeting: None, connection: None }) };
     mode::set(mode::STREAM | mode::CALLS, false);
     EPOCH.fetch_add(1, Relaxed);
-    DUE.store(0, Relaxed);
+    POLLED.store(0, Relaxed);
 }

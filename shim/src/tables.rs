@@ -8,15 +8,19 @@ use crate::{plugins, space};
 use h5shim_feed::Dims;
 use h5shim_feed::record::{Place, Value};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A name in a file, or of one. Most are short enough to need no allocation.
+pub type Path = SmallVec<[u8; 32]>;
+
 /// An open file. It is closed when the last handle in it is; drop it outside the lock, since plugins are told.
 pub struct File {
     /// The name as the program gave it.
-    pub given: Vec<u8>,
-    pub absolute: Vec<u8>,
+    pub given: Path,
+    pub absolute: Path,
     /// `absolute` as text.
     pub name: Arc<str>,
     /// It may be open with MPI-IO, where a query that reads the file could hang the other ranks.
@@ -36,7 +40,7 @@ impl Drop for File {
 /// What is known of one id. An attribute has the path of its owner.
 pub struct Handle {
     pub file: Arc<File>,
-    pub path: Vec<u8>,
+    pub path: Path,
     /// Unique in the process, and growing: the id by which the hub knows it.
     pub serial: u64,
     pub references: u32,
@@ -82,7 +86,8 @@ pub struct Creation {
 }
 
 impl Handle {
-    pub fn new(file: Arc<File>, path: Vec<u8>) -> Handle {
+    #[inline]
+    pub fn new(file: Arc<File>, path: Path) -> Handle {
         let dataset = DatasetState::default();
         Handle { file, path, serial: 0, references: 1, named_in: 0, given: Vec::new(), is_nameless: false, dataset }
     }
@@ -93,12 +98,18 @@ impl Handle {
 }
 
 pub fn place(file: &File, path: &[u8]) -> Place {
-    Place { file: file.name.clone(), path: h5shim_feed::text(path).into() }
+    Place { file: file.name.clone(), path: shared_text(path) }
+}
+
+#[inline]
+pub fn shared_text(name: &[u8]) -> Arc<str> {
+    str::from_utf8(name).map_or_else(|_| h5shim_feed::text(name).into(), Arc::from)
 }
 
 /// The path of `name`, which may be absolute, as seen from the object at `parent`.
-pub fn join(parent: &[u8], name: &[u8]) -> Vec<u8> {
-    let mut path = Vec::with_capacity(parent.len() + name.len() + 1);
+#[inline]
+pub fn join(parent: &[u8], name: &[u8]) -> Path {
+    let mut path = Path::new();
     if !name.starts_with(b"/") && parent != b"/" {
         path.extend_from_slice(parent);
     }
@@ -116,11 +127,11 @@ pub fn join(parent: &[u8], name: &[u8]) -> Vec<u8> {
 pub struct Tables {
     pub handles: FxHashMap<Id, Handle>,
     pub spaces: FxHashMap<Id, space::Entry>,
-    pub predefined: FxHashMap<Id, Layout>,
+    pub predefined: FxHashMap<Id, Arc<Layout>>,
     /// The selections that transfer property lists hold, as the calls that made them.
     pub plists: FxHashMap<Id, Vec<space::Hyperslab>>,
     /// The paths of the objects that references were made to, by file and address.
-    pub references: FxHashMap<(Arc<str>, u64), Vec<u8>>,
+    pub references: FxHashMap<(Arc<str>, u64), Path>,
     /// Counts changes of extent. Another handle may be of the same dataset, so any change outdates every extent.
     pub resizes: u64,
     /// With this many handles, look for those that HDF5 has closed by itself.
@@ -142,6 +153,7 @@ impl Tables {
 
     /// Returns the stale handle that had the same id, to be dropped outside the lock.
     #[must_use]
+    #[inline]
     pub fn insert(&mut self, id: Id, mut handle: Handle) -> Option<Handle> {
         handle.serial = next_serial();
         self.handles.insert(id, handle)

@@ -5,22 +5,29 @@
 
 use crate::api::{DEFAULT, Id, Library, fetch_name};
 use crate::hooks::{Context, Numbers, Text};
-use crate::tables::{self, Creation, File, Handle, TABLES, join, with_handle};
+use crate::tables::{self, Creation, File, Handle, Path, TABLES, join, shared_text, with_handle};
 use crate::{capture, divert, mode, plugins, space, stream};
 use h5shim_feed::call::Action;
 use h5shim_feed::record::Record;
-use std::ffi::{CString, OsStr};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::{CStr, CString, c_char};
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 /// The most references whose targets' names are remembered.
 const MOST_REFERENCES: usize = 1 << 14;
 
 /// A file by the name that HDF5 has just opened it by.
-pub fn new_file(given: Vec<u8>, shared: bool) -> File {
-    let absolute =
-        std::path::absolute(OsStr::from_bytes(&given)).map_or(given.clone(), |path| path.into_os_string().into_vec());
-    File { name: h5shim_feed::text(&absolute).into(), given, absolute, shared, announced: 0 }
+#[inline]
+pub fn new_file(given: &[u8], shared: bool) -> File {
+    let mut room = MaybeUninit::<[c_char; libc::PATH_MAX as usize]>::uninit();
+    // SAFETY: `getcwd` fills the room with a C string, or returns null.
+    let mut here = || unsafe {
+        let folder = libc::getcwd(room.as_mut_ptr().cast(), size_of_val(&room));
+        (!folder.is_null()).then(|| CStr::from_ptr(folder).to_bytes())
+    };
+    let folder = if given.starts_with(b"/") { Some(&b"/"[..]) } else { here() };
+    let absolute = folder.map_or_else(|| given.into(), |folder| join(folder, given));
+    File { name: shared_text(&absolute), given: Path::from_slice(given), absolute, shared, announced: 0 }
 }
 
 /// Whether the access properties name a driver other than the default, in an HDF5 that has MPI.
@@ -34,7 +41,7 @@ fn may_be_shared(library: &Library, fapl: Id) -> bool {
 }
 
 pub fn file(c: &Context, name: Text, fapl: Id) {
-    let mut file = new_file(name.bytes().into(), may_be_shared(c.library, fapl));
+    let mut file = new_file(name.bytes(), may_be_shared(c.library, fapl));
     if file.shared {
         mode::set(mode::SHARED, true);
     }
@@ -47,7 +54,7 @@ pub fn file(c: &Context, name: Text, fapl: Id) {
         divert::file_created(&file);
     }
     file.announced = plugins::file_opened(&file);
-    insert(c.library, c.result, Handle::new(Arc::new(file), b"/".into()));
+    insert(c.library, c.result, Handle::new(Arc::new(file), Path::from_slice(b"/")));
 }
 
 /// A further id for the file of `id`, or one more reference to the id that it has.
@@ -55,10 +62,11 @@ pub fn file_again(c: &Context, id: Id) {
     if with_handle(c.library, c.result, |handle| handle.references += 1).is_none()
         && let Some(file) = with_handle(c.library, id, |handle| handle.file.clone())
     {
-        insert(c.library, c.result, Handle::new(file, b"/".into()));
+        insert(c.library, c.result, Handle::new(file, Path::from_slice(b"/")));
     }
 }
 
+#[inline]
 fn insert(library: &Library, id: Id, handle: Handle) {
     let mut all = TABLES.lock();
     let tables = all.of(library);
@@ -72,6 +80,7 @@ fn insert(library: &Library, id: Id, handle: Handle) {
 }
 
 /// Drops the handles that HDF5 has closed without a call, as `H5F_CLOSE_STRONG` makes it do.
+#[cold]
 fn sweep(library: &Library, suspect: impl Fn(&Handle) -> bool) {
     let mut ids: Vec<(Id, u64)> = {
         let mut all = TABLES.lock();
@@ -90,6 +99,7 @@ fn sweep(library: &Library, suspect: impl Fn(&Handle) -> bool) {
 }
 
 /// A handle for `name` as seen from `at`.
+#[inline]
 pub fn child(library: &Library, at: Id, name: &[u8]) -> Option<Handle> {
     with_handle(library, at, |parent| {
         let mut handle = Handle::new(parent.file.clone(), join(&parent.path, name));
@@ -133,7 +143,7 @@ pub fn referred(c: &Context, at: Id, name: Text, address: Option<u64>) {
     }
 }
 
-pub fn remember_reference(library: &Library, file: &File, address: u64, path: Vec<u8>) {
+pub fn remember_reference(library: &Library, file: &File, address: u64, path: Path) {
     let mut all = TABLES.lock();
     let references = &mut all.of(library).references;
     if references.len() >= MOST_REFERENCES {
@@ -153,9 +163,9 @@ pub fn nameless_handle(library: &Library, id: Id, at: Id, address: Option<u64>) 
             .of(library)
             .handles
             .values()
-            .find(|handle| handle.file.given == given)
+            .find(|handle| *handle.file.given == *given)
             .map(|handle| handle.file.clone());
-        Some(open.unwrap_or_else(|| Arc::new(new_file(given, library.is_parallel()))))
+        Some(open.unwrap_or_else(|| Arc::new(new_file(&given, library.is_parallel()))))
     })?;
     let known =
         address.and_then(|address| TABLES.lock().of(library).references.get(&(file.name.clone(), address)).cloned());
@@ -163,7 +173,7 @@ pub fn nameless_handle(library: &Library, id: Id, at: Id, address: Option<u64>) 
         Some(address) => format!("/(unnamed at {address:#x})").into_bytes(),
         None => format!("/(unnamed #{:#x})", tables::next_serial()).into_bytes(),
     };
-    let mut handle = Handle::new(file, known.unwrap_or_else(made_up));
+    let mut handle = Handle::new(file, known.unwrap_or_else(|| made_up().into()));
     handle.is_nameless = true;
     Some(handle)
 }
@@ -196,7 +206,7 @@ fn rename(library: &Library, file: &File, from: &[u8], to: &[u8], only: Option<I
     let mut rename = |id: Id, handle: &mut Handle| {
         let rest = handle.path.strip_prefix(from).filter(|rest| matches!(rest, [] | [b'/', ..]));
         if let Some(rest) = rest.filter(|_| handle.file.name == file.name) {
-            handle.path = [to, rest].concat();
+            handle.path = [to, rest].concat().into();
             handle.named_in = (handle.named_in != 0 || handle.dataset.facts.is_some()).into();
             handle.is_nameless = false;
             handle.dataset.facts = None;
@@ -239,6 +249,7 @@ pub fn moved(c: &Context, at: Id, from: Text, to_at: Id, to: Text) {
     }
 }
 
+#[inline]
 fn release(handle: Handle) {
     if handle.named_in != 0 || handle.dataset.facts.as_ref().is_some_and(|facts| facts.is_described()) {
         stream::send(&Record::Forget { id: handle.serial });

@@ -7,6 +7,7 @@ use crate::tables::TABLES;
 use h5shim_feed::DType;
 use smallvec::SmallVec;
 use std::ffi::CStr;
+use std::sync::Arc;
 
 /// The values of `H5T_class_t`.
 pub mod class {
@@ -127,13 +128,13 @@ fn complex(real: &Column, imaginary_offset: usize) -> Option<Column> {
 impl Layout {
     /// `None` if the id is no datatype.
     #[inline]
-    pub fn of(library: &Library, datatype: Id) -> Option<Layout> {
+    pub fn of(library: &Library, datatype: Id) -> Option<Arc<Layout>> {
         Layout::predefined(library, datatype).or_else(|| Layout::ask(library, datatype))
     }
 
     /// That of one of HDF5's own types, which nobody can change or close. Only those have no reference of the program's.
     #[inline]
-    pub fn predefined(library: &Library, datatype: Id) -> Option<Layout> {
+    pub fn predefined(library: &Library, datatype: Id) -> Option<Arc<Layout>> {
         let known = TABLES.lock().of(library).predefined.get(&datatype).cloned();
         known.or_else(|| {
             let layout = (library.H5Iget_ref(datatype) == 0).then(|| Layout::ask(library, datatype))??;
@@ -143,10 +144,10 @@ impl Layout {
     }
 
     /// Like [`Layout::of`], for a type that is surely not predefined.
-    pub fn ask(library: &Library, datatype: Id) -> Option<Layout> {
+    pub fn ask(library: &Library, datatype: Id) -> Option<Arc<Layout>> {
         let mut layout = Layout::default();
         layout.size = layout.add(library, datatype, "", 0, 0)?;
-        Some(layout)
+        Some(Arc::new(layout))
     }
 
     /// Adds the numbers of a type that lies at `offset` in the cell, and returns its size.

@@ -2,7 +2,7 @@
 
 use crate::api::{Id, Library, fetch_name};
 use crate::attributes::Owner;
-use crate::tables::{self, File, with_handle};
+use crate::tables::{self, File, Handle, Path, with_handle};
 use crate::types::Layout;
 use crate::{mode, plugins, space, stream, track};
 use h5shim_feed::Dims;
@@ -20,11 +20,11 @@ pub struct Facts {
     pub id: u64,
     pub place: Place,
     pub file: Arc<File>,
-    pub path: Vec<u8>,
+    pub path: Path,
     /// The name that the program gave it, for plugins.
     pub given: Vec<u8>,
     /// The type in the file.
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     pub max: Dims,
     pub chunk: Option<Dims>,
     pub filters: u32,
@@ -66,8 +66,13 @@ impl Facts {
 
     #[cold]
     fn learn(library: &Library, dataset: Id) -> Option<Arc<Facts>> {
+        let copy_out = |handle: &mut Handle| {
+            let Handle { serial, file, path, given, is_nameless, dataset, .. } = handle;
+            (*serial, file.clone(), Path::from_slice(path), given.clone(), *is_nameless, dataset.creation)
+        };
+        let tracked = with_handle(library, dataset, copy_out);
         // Asking for the type makes a copy of it, which costs more than all the rest.
-        let created_with = with_handle(library, dataset, |handle| Some(handle.dataset.creation?.datatype)).flatten();
+        let created_with = tracked.as_ref().and_then(|(.., creation)| Some(creation.as_ref()?.datatype));
         let copy;
         let (datatype, layout) = match created_with.and_then(|id| Some((id, Layout::predefined(library, id)?))) {
             Some(known) => known,
@@ -76,29 +81,21 @@ impl Facts {
                 (copy.1, Layout::ask(library, copy.1)?)
             }
         };
-        if with_handle(library, dataset, |_| ()).is_none() {
+        let (id, mut file, mut path, given, is_nameless, creation) = tracked.or_else(|| {
             log_once!(fixme, hdf5, "a dataset was opened in a way that the shim does not follow, so it has no name");
             track::adopt(library, dataset, 0, None);
-        }
-        let (id, mut file, mut path, given, is_nameless, creation) = with_handle(library, dataset, |handle| {
-            (
-                handle.serial,
-                handle.file.clone(),
-                handle.path.clone(),
-                handle.given.clone(),
-                handle.is_nameless,
-                handle.dataset.creation,
-            )
+            with_handle(library, dataset, copy_out)
         })?;
         // The name may have led through an external link.
         // SAFETY: `fetch_name` passes a buffer and its size.
         if let Some(real) = fetch_name(|name, size| unsafe { library.H5Fget_name(dataset, name, size) })
-            .filter(|real| *real != file.given)
+            .filter(|real| **real != *file.given)
         {
-            file = Arc::new(track::new_file(real, file.shared));
+            file = Arc::new(track::new_file(&real, file.shared));
             // SAFETY: as above. The handle was opened by name, so HDF5 does not search for one.
             let ask = || fetch_name(|name, size| unsafe { library.H5Iget_name(dataset, name, size) });
-            path = (!is_nameless && !file.shared).then(ask).flatten().filter(|path| !path.is_empty()).unwrap_or(path);
+            let real = (!is_nameless && !file.shared).then(ask).flatten();
+            path = real.filter(|path| !path.is_empty()).map_or(path, Path::from_vec);
         }
         let is_plain = creation.is_some_and(|creation| creation.is_plain);
         let max = match is_plain {
@@ -119,7 +116,7 @@ impl Facts {
         let facts = Arc::new(Facts {
             id,
             plugins: plugins::matching(&place, &given),
-            given: if given.is_empty() { path.clone() } else { given },
+            given: if given.is_empty() { path.to_vec() } else { given },
             is_anonymous: is_nameless && creation.is_some(),
             created_in: creation.map_or(0, |creation| creation.epoch),
             verdict: AtomicU64::new(0),

@@ -19,6 +19,7 @@ use crate::tables::with_handle;
 use crate::{calls, divert, guard, mode, plugins, stream};
 use facts::Verdict;
 use h5shim_feed::record::Record;
+use h5shim_feed::writer::Writer;
 use helper::Copying;
 use send::Failure;
 use smallvec::SmallVec;
@@ -27,11 +28,12 @@ use std::sync::Arc;
 use write::{MOST_COPIED, Values};
 
 /// A write to a dataset that has no name yet.
-pub struct Held(Result<Write, Reason>);
+pub struct Held(Result<Box<Write>, Reason>);
 
 impl Held {
     fn bytes(&self) -> usize {
-        size_of::<Held>() + if let Ok(Write { values: Values::Copied(cells), .. }) = &self.0 { cells.len() } else { 0 }
+        let copied = self.0.as_ref().map(|write| &write.values);
+        size_of::<Write>() + if let Ok(Values::Copied(cells)) = copied { cells.len() } else { 0 }
     }
 }
 
@@ -42,7 +44,7 @@ struct Plan {
     to_hub: bool,
     /// Declared before `write`, so that the helper lets go before a copy of the values is freed.
     early: Option<Copying>,
-    write: Result<Write, Reason>,
+    write: Result<Box<Write>, Reason>,
     /// The empty dataspace to write instead, once the hub has the values.
     diverted: Option<Id>,
 }
@@ -71,16 +73,14 @@ fn plan(c: &Context, transfer: &Transfer, dxpl: Id, is_alone: bool) -> Option<Pl
     } else if let Ok(write) = &mut write
         && to_hub
     {
-        let len = write.file.count() as usize * write.layout.size;
-        stream::with(|connection| {
-            connection.writer.forewarn(len, verdict == Verdict::Divert);
-            Ok(())
-        });
-        if verdict == Verdict::Divert
-            && is_alone
-            && transfer.datatype > 0
-            && divert::prepare(library, dataset, &facts, write).is_some()
-        {
+        let diverts = verdict == Verdict::Divert;
+        if Writer::may_forewarn(write.file.count() as usize * write.layout.size, diverts) {
+            stream::with(|connection| {
+                connection.writer.forewarn(diverts);
+                Ok(())
+            });
+        }
+        if diverts && is_alone && transfer.datatype > 0 && divert::prepare(library, dataset, &facts, write).is_some() {
             write.caveats.diverted = true;
             if send::send(library, dataset, &facts, write, None).is_ok() {
                 diverted = divert::replacement(library, dataset);
@@ -149,7 +149,13 @@ fn capture(c: &mut Context, transfers: &Transfers, dxpl: Id) -> Word {
     let is_alone = matches!(transfers, Transfers::One(_));
     guard::shielded(|| {
         let each = (0..transfers.count()).map_while(|n| transfers.get(n));
-        c.library.quietly(|| plans.extend(each.filter_map(|transfer| plan(c, &transfer, dxpl, is_alone))));
+        c.library.quietly(|| {
+            for transfer in each {
+                if let Some(plan) = plan(c, &transfer, dxpl, is_alone) {
+                    plans.push(plan);
+                }
+            }
+        });
     });
     let diverted = plans.first().and_then(|plan| plan.diverted);
     let word = match diverted {

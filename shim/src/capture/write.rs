@@ -10,6 +10,7 @@ use crate::types::{Column, Layout};
 use h5shim_feed::record::Caveats;
 use h5shim_feed::{Dims, Region};
 use smallvec::smallvec;
+use std::sync::Arc;
 
 /// Values that must outlast the program's buffer are copied up to this size, and read back from the file beyond it.
 const WORTH_COPYING: usize = 1 << 20;
@@ -23,7 +24,7 @@ pub struct Write {
     /// The cells, in the dataset's extent.
     pub file: Space,
     /// The type of the values.
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     pub caveats: Caveats,
     pub values: Values,
 }
@@ -52,8 +53,10 @@ pub fn try_buffer(len: usize) -> Result<Vec<u8>, Reason> {
 
 impl Write {
     /// Describes a write before it is made. `None` if it selects nothing. Call it quietly.
+    ///
+    /// The box costs less than moving this much from hand to hand.
     #[inline]
-    pub fn plan(library: &Library, facts: &Facts, transfer: &Transfer, dxpl: Id) -> Result<Option<Write>, Reason> {
+    pub fn plan(library: &Library, facts: &Facts, transfer: &Transfer, dxpl: Id) -> Result<Option<Box<Write>>, Reason> {
         if facts.layout.columns.is_empty() {
             return Err("its values are not numbers");
         }
@@ -72,7 +75,8 @@ impl Write {
                 (file, memory, Layout::of(library, transfer.datatype).ok_or("its type could not be read")?)
             }
         };
-        if file.count() == 0 {
+        let count = file.count();
+        if count == 0 {
             return Ok(None);
         }
         if file.extent.iter().ne(&extent) && file.is_valid() {
@@ -81,11 +85,7 @@ impl Write {
         let is_addressable = h5shim_feed::region::cells(&memory.extent)
             .and_then(|cells| cells.checked_mul(layout.size as u64))
             .is_some();
-        if file.count() != memory.count()
-            || !file.is_valid()
-            || !memory.is_valid()
-            || !is_addressable
-            || transfer.buffer == 0
+        if count != memory.count() || !file.is_valid() || !memory.is_valid() || !is_addressable || transfer.buffer == 0
         {
             return Err(UNREADABLE);
         }
@@ -97,7 +97,7 @@ impl Write {
             rounded: layout.columns.iter().any(Column::rounds) || facts.layout.columns.iter().any(Column::is_unusual),
             ..Caveats::default()
         };
-        Ok(Some(Write { file, layout, caveats, values: Values::Program(transfer.buffer, memory) }))
+        Ok(Some(Box::new(Write { file, layout, caveats, values: Values::Program(transfer.buffer, memory) })))
     }
 
     /// Each column that lands in the file, with its number among the dataset's. HDF5 pairs them by name.
@@ -147,7 +147,7 @@ impl Write {
 }
 
 /// The file's selection, the memory's and the type of a chunk that is written as it is stored.
-fn of_chunk(facts: &Facts, extent: &Dims, chunk: Chunk) -> Result<(Space, Space, Layout), Reason> {
+fn of_chunk(facts: &Facts, extent: &Dims, chunk: Chunk) -> Result<(Space, Space, Arc<Layout>), Reason> {
     let shape = facts.chunk.clone().ok_or(UNREADABLE)?;
     let whole = Region { start: chunk.start.get(shape.len()).ok_or(UNREADABLE)?.into(), count: shape.clone() };
     if chunk.skipped_filters.trailing_ones() < facts.filters

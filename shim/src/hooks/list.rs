@@ -98,8 +98,8 @@ hooks! {
         => around |c| space::change(c, space, &|entry| entry.select(operator, [start, stride, count, block]));
     H5Sselect_all(space: Id) -> Int, Other, SPACES => around |c| space::change(c, space, &space::Entry::select_all);
     H5Sselect_none(space: Id) -> Int, Other, SPACES => around |c| space::change(c, space, &|_| false);
-    H5Sselect_elements(space: Id, operator: Int, count: Size, points: Address) -> Int, Other, SPACES
-        => around |c| space::change(c, space, &|_| false);
+    H5Sselect_elements(space: Id, operator: Int, count: Size, points: Numbers) -> Int, Other, SPACES
+        => around |c| space::change(c, space, &|entry| entry.select_points(operator, count, points));
     H5Sselect_copy(space: Id, from: Id) -> Int, Other, SPACES => around |c| space::change(c, space, &|_| false);
     H5Sselect_adjust(space: Id, offset: Address) -> Int, Other, SPACES
         => around |c| space::change(c, space, &|_| false);

@@ -2,6 +2,7 @@
 //!
 //! The table is a cache. It is filled from the arguments of the common calls, and any other change empties the entry.
 
+mod list;
 mod query;
 
 use crate::api::{Axes, Id, Library};
@@ -9,8 +10,9 @@ use crate::hooks::{Context, Numbers, Word};
 use crate::tables::{TABLES, with_handle};
 use crate::{calls, guard, mode};
 use h5shim_feed::call::selection;
-use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, copied, dims, ravel};
+use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, copied, dims, ravel, unravel};
 use h5shim_feed::{Dims, Region, Run};
+use list::List;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -41,8 +43,7 @@ impl Clone for Space {
 pub enum Cells {
     All,
     Regular(Regular),
-    /// The runs in the order of the values, the box around them, and their kind of [`selection`].
-    Listed(Arc<Vec<Run>>, Box<Region>, u8),
+    Listed(Arc<List>),
     None,
 }
 
@@ -50,7 +51,7 @@ pub enum Cells {
 #[derive(Clone)]
 pub enum SpaceRuns {
     Regular(Runs),
-    Listed(Arc<Vec<Run>>, usize),
+    Listed(Arc<List>, usize),
 }
 
 impl Iterator for SpaceRuns {
@@ -60,7 +61,7 @@ impl Iterator for SpaceRuns {
     fn next(&mut self) -> Option<Run> {
         match self {
             SpaceRuns::Regular(runs) => runs.next(),
-            SpaceRuns::Listed(runs, at) => runs.get(std::mem::replace(at, *at + 1)).copied(),
+            SpaceRuns::Listed(list, at) => list.runs.get(std::mem::replace(at, *at + 1)).copied(),
         }
     }
 }
@@ -91,7 +92,7 @@ impl Space {
             Cells::Regular(axes) => {
                 axes.iter().fold(1, |n, axis| n.saturating_mul(axis.count.saturating_mul(axis.block)))
             }
-            Cells::Listed(runs, ..) => runs.iter().map(|run| run.len).sum(),
+            Cells::Listed(list) => list.count,
             Cells::None => 0,
         }
     }
@@ -105,7 +106,7 @@ impl Space {
                 selection::BOX
             }
             Cells::Regular(_) => selection::STRIDED,
-            Cells::Listed(.., kind) => *kind,
+            Cells::Listed(list) => list.kind,
             Cells::None => selection::EMPTY,
         }
     }
@@ -121,7 +122,7 @@ impl Space {
             Cells::Regular(axes) => {
                 Region { start: dims(axes.len(), |a| axes[a].start), count: dims(axes.len(), |a| reach(&axes[a])) }
             }
-            Cells::Listed(_, bounds, _) => (**bounds).clone(),
+            Cells::Listed(list) => list.bounds.clone(),
             Cells::All | Cells::None => Region::whole(&self.extent),
         }
     }
@@ -141,7 +142,7 @@ impl Space {
         cells(&self.extent).is_some()
             && match &self.cells {
                 Cells::Regular(axes) => axes.len() == self.extent.len() && axes.iter().zip(&self.extent).all(fits),
-                Cells::Listed(_, bounds, _) => bounds.fits(&self.extent),
+                Cells::Listed(list) => list.bounds.fits(&self.extent),
                 Cells::All | Cells::None => true,
             }
     }
@@ -154,7 +155,7 @@ impl Space {
                 SpaceRuns::Regular(Runs::new(&[whole.block], [whole].into_iter()))
             }
             Cells::Regular(axes) => SpaceRuns::Regular(Runs::new(&self.extent, axes.iter().copied())),
-            Cells::Listed(runs, ..) => SpaceRuns::Listed(runs.clone(), 0),
+            Cells::Listed(list) => SpaceRuns::Listed(list.clone(), 0),
             Cells::None => SpaceRuns::Listed(Arc::default(), 0),
         }
     }
@@ -166,17 +167,16 @@ impl Space {
         let by_coordinates = same_rows || (is_chunked && self.extent.len() == extent.len());
         let cells = match &self.cells {
             Cells::All if by_coordinates => return Space::of_box(extent.clone(), &self.bounds()),
-            Cells::Listed(runs, bounds, kind) if by_coordinates && !same_rows => {
-                let moved =
-                    |cell| Run { start: ravel(&h5shim_feed::region::unravel(cell, &self.extent), extent), len: 1 };
-                Cells::Listed(
-                    Arc::new(runs.iter().flat_map(|run| run.start..run.start + run.len).map(moved).collect()),
-                    bounds.clone(),
-                    *kind,
-                )
+            Cells::Listed(list) if by_coordinates && !same_rows => {
+                let moved = |cell| Run { start: ravel(&unravel(cell, &self.extent), extent), len: 1 };
+                let runs = list.runs.iter().flat_map(|run| run.start..run.start + run.len).map(moved).collect();
+                Cells::Listed(Arc::new(List { runs, bounds: list.bounds.clone(), ..**list }))
             }
             _ if by_coordinates => self.cells,
-            _ => Cells::Listed(Arc::new(self.runs().collect()), Box::new(Region::whole(extent)), selection::IRREGULAR),
+            _ => {
+                let (runs, bounds) = (self.runs().collect(), Region::whole(extent));
+                Cells::Listed(Arc::new(List { runs, count: self.count(), bounds, kind: selection::IRREGULAR }))
+            }
         };
         Space { extent: extent.clone(), cells }
     }
@@ -221,6 +221,19 @@ impl Entry {
         is_right
     }
 
+    /// The same for `count` points.
+    pub fn select_points(&mut self, operator: i32, count: usize, points: Numbers) -> bool {
+        let Space { extent, cells } = &mut self.space;
+        if !matches!(cells, Cells::Listed(_)) {
+            *cells = Cells::Listed(Arc::default());
+        }
+        let Cells::Listed(list) = cells else { unreachable!() };
+        let points = points.get(count * extent.len()).filter(|points| !points.is_empty());
+        operator == SET
+            && self.is_unshifted
+            && points.zip(Arc::get_mut(list)).is_some_and(|(points, list)| list.set_points(points, extent).is_some())
+    }
+
     pub fn select_all(&mut self) -> bool {
         self.space = Space::all(std::mem::take(&mut self.space.extent));
         true
@@ -252,7 +265,7 @@ pub fn created(c: &Context, rank: i32, extent: Numbers) {
 pub fn change(c: &mut Context, id: Id, follow: &impl Fn(&mut Entry) -> bool) -> Word {
     let word = c.call(c.arguments);
     guard::shielded(|| {
-        calls::observe(c);
+        calls::observe_here(c);
         let mut all = TABLES.lock();
         let spaces = &mut all.of(c.library).spaces;
         if spaces.get_mut(&id).is_some_and(|entry| c.result < 0 || !follow(entry)) && !guard::fault("stale") {
@@ -264,7 +277,8 @@ pub fn change(c: &mut Context, id: Id, follow: &impl Fn(&mut Entry) -> bool) -> 
 
 /// After `H5Dget_space`.
 pub fn of_dataset(c: &Context, dataset: Id) {
-    match cached_extent(c.library, dataset).filter(|extent| !extent.is_empty()) {
+    let extent = cached_extent(c.library, dataset).or_else(|| Some(extents(c.library, c.result)?.0));
+    match extent.filter(|extent| !extent.is_empty()) {
         Some(extent) => remember(c.library, c.result, Space::all(extent), true),
         None => forget(c, c.result),
     }
@@ -302,7 +316,7 @@ pub fn extents(library: &Library, id: Id) -> Option<(Dims, Dims)> {
     let (mut extent, mut max) = ([0; MAX_RANK], [0; MAX_RANK]);
     let rank = usize::try_from(library.H5Sget_simple_extent_dims(id, &mut extent, Some(&mut max))).ok()?;
     let rank = if rank == 0 && library.H5Sget_simple_extent_npoints(id) == 0 { 1 } else { rank };
-    Some((extent[..rank].into(), max[..rank].into()))
+    Some((copied(&extent[..rank]), copied(&max[..rank])))
 }
 
 /// The present extent of a dataset.
@@ -325,15 +339,19 @@ pub enum Detail {
 }
 
 /// What a dataspace selects.
+#[inline]
 pub fn describe(library: &Library, id: Id, detail: Detail) -> Option<Space> {
     let cached = TABLES.lock().of(library).spaces.get(&id).map(|entry| entry.space.clone());
-    cached.or_else(|| {
-        let (space, is_unshifted) = query::ask(library, id, detail)?;
-        if !matches!(space.cells, Cells::Listed(..)) {
-            remember(library, id, space.clone(), is_unshifted);
-        }
-        Some(space)
-    })
+    cached.or_else(|| learn(library, id, detail))
+}
+
+#[inline(never)]
+fn learn(library: &Library, id: Id, detail: Detail) -> Option<Space> {
+    let (space, is_unshifted) = query::ask(library, id, detail)?;
+    if !matches!(space.cells, Cells::Listed(..)) {
+        remember(library, id, space.clone(), is_unshifted);
+    }
+    Some(space)
 }
 
 /// One call of `H5Pset_dataset_io_hyperslab_selection`.

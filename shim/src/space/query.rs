@@ -1,10 +1,10 @@
 //! Asks HDF5 what a dataspace selects.
 
-use super::{Cells, Detail, Regular, Space, extents};
+use super::{Cells, Detail, List, Regular, Space, extents};
 use crate::api::{Id, Library};
+use h5shim_feed::Region;
 use h5shim_feed::call::selection;
 use h5shim_feed::region::{MAX_RANK, Stripes, cells};
-use h5shim_feed::{Dims, Region, Run};
 use std::sync::Arc;
 
 /// The values of `H5S_sel_type`.
@@ -40,22 +40,18 @@ pub fn ask(library: &Library, id: Id, detail: Detail) -> Option<(Space, bool)> {
     if kind == HYPERSLABS && library.H5Sget_select_npoints(id) as u64 == bounds.cells() {
         return Some((Space::of_box(extent, &bounds), false));
     }
-    let runs = match detail {
-        Detail::Cells => listed(library, id, kind == POINTS, &extent, &bounds)?,
-        Detail::Outline => vec![Run { start: 0, len: library.H5Sget_select_npoints(id) as u64 }],
-    };
     let kind = if kind == POINTS { selection::POINTS } else { selection::IRREGULAR };
-    Some((Space { extent, cells: Cells::Listed(Arc::new(runs), Box::new(bounds), kind) }, false))
+    let mut list = List { runs: Vec::new(), count: library.H5Sget_select_npoints(id) as u64, bounds, kind };
+    if matches!(detail, Detail::Cells) {
+        fetch_runs(library, id, &extent, &mut list)?;
+    }
+    Some((Space { extent, cells: Cells::Listed(Arc::new(list)) }, false))
 }
 
-/// The runs of a list of points, which go in the order given, or of blocks, which go in row-major order.
-fn listed(library: &Library, id: Id, is_points: bool, extent: &[u64], bounds: &Region) -> Option<Vec<Run>> {
-    let rank = extent.len();
-    let (count, each) = if is_points {
-        (library.H5Sget_select_npoints(id), rank)
-    } else {
-        (library.H5Sget_select_hyper_nblocks(id), 2 * rank)
-    };
+fn fetch_runs(library: &Library, id: Id, extent: &[u64], list: &mut List) -> Option<()> {
+    let (rank, is_points) = (extent.len(), list.kind == selection::POINTS);
+    let (count, each) =
+        if is_points { (list.count as i64, rank) } else { (library.H5Sget_select_hyper_nblocks(id), 2 * rank) };
     let count = usize::try_from(count).ok()?;
     let mut numbers = Vec::new();
     numbers.try_reserve_exact(count * each).ok()?;
@@ -64,29 +60,10 @@ fn listed(library: &Library, id: Id, is_points: bool, extent: &[u64], bounds: &R
     // SAFETY: there is room for `count` points, or pairs of corners.
     (unsafe { get(library, id, 0, count as u64, numbers.as_mut_ptr()) } >= 0).then_some(())?;
 
-    let lowest = |axis: usize| numbers.chunks(each).map(|corners| corners[axis]).min().unwrap_or(0);
-    let shift: Dims = (0..rank).map(|axis| bounds.start[axis].wrapping_sub(lowest(axis))).collect();
-    let mut runs: Vec<Run> = Vec::new();
-    runs.try_reserve(count).ok()?;
-    for corners in numbers.chunks(each) {
-        let start = corners.iter().zip(&shift).map(|(at, shift)| at.wrapping_add(*shift));
-        if is_points {
-            runs.push(Run { start: start.zip(extent).fold(0, |offset, (at, length)| offset * length + at), len: 1 });
-            continue;
-        }
-        let count = (0..rank).map(|axis| corners[rank + axis] - corners[axis] + 1).collect();
-        for run in (Region { start: start.collect(), count }).runs(extent) {
-            runs.try_reserve(1).ok()?;
-            runs.push(run);
-        }
+    for axis in 0..rank {
+        let lowest = numbers.iter().skip(axis).step_by(each).min().copied().unwrap_or(0);
+        let shift = list.bounds.start[axis].wrapping_sub(lowest);
+        numbers.iter_mut().skip(axis).step_by(rank).for_each(|at| *at = at.wrapping_add(shift));
     }
-    if !is_points {
-        runs.sort_unstable_by_key(|run| run.start);
-    }
-    runs.dedup_by(|next, run| {
-        let follows = run.start + run.len == next.start;
-        run.len += if follows { next.len } else { 0 };
-        follows
-    });
-    Some(runs)
+    if is_points { list.set_points(&numbers, extent) } else { list.add_blocks(&numbers, extent) }
 }
