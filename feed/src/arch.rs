@@ -51,13 +51,35 @@ fn stream(to: &mut [u8], from: &[u8]) {
     to[..head].copy_from_slice(&from[..head]);
     let (lines, tail) = to[head..].as_chunks_mut::<64>();
     let (sources, rest) = from[head..].as_chunks::<64>();
-    for (line, source) in lines.iter_mut().zip(sources) {
-        let (line, source) = (line.as_mut_ptr().cast::<__m256i>(), source.as_ptr().cast::<__m256i>());
+    let mut copy = |line: usize| {
+        let (line, source) = (lines[line].as_mut_ptr().cast::<__m256i>(), sources[line].as_ptr().cast::<__m256i>());
         // SAFETY: both hold 64 bytes, and `line` is aligned to 64.
         unsafe {
             _mm256_stream_si256(line, _mm256_loadu_si256(source));
             _mm256_stream_si256(line.add(1), _mm256_loadu_si256(source.add(1)));
         }
+    };
+    // Four parts at once keep more lines on their way, as long as the parts do not lie a round distance apart.
+    let part = (sources.len() / 256 * 64).saturating_sub(18);
+    for line in (0..part).step_by(2) {
+        (0..4).for_each(|way| (0..2).for_each(|next| copy(way * part + line + next)));
     }
+    (4 * part..sources.len()).for_each(copy);
     tail.copy_from_slice(rest);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_uncached_copy_of_any_length_and_alignment_is_exact() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let from: Vec<u8> = (0..200_000).map(|_| rng.u8(1..)).collect();
+        for _ in 0..300 {
+            let (start, len) = (rng.usize(..100), rng.usize(..from.len() - 100) >> rng.u32(..8));
+            let mut to = vec![0; len + 200];
+            super::copy_uncached(&mut to[start..][..len], &from[7..][..len]);
+            super::fence();
+            assert!(to[start..][..len] == from[7..][..len] && to.iter().filter(|&&byte| byte != 0).count() == len);
+        }
+    }
 }

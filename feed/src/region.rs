@@ -95,12 +95,15 @@ impl Region {
 
     /// The cells that are in both boxes, if any.
     pub fn intersect(&self, other: &Region) -> Option<Region> {
-        let mut both = self.clone();
-        for axis in 0..self.start.len() {
-            both.start[axis] = self.start[axis].max(other.start[axis]);
-            both.count[axis] = self.end(axis).min(other.end(axis)).checked_sub(both.start[axis]).filter(|&n| n > 0)?;
-        }
-        Some(both)
+        let (rank, start) = (self.start.len(), |axis: usize| self.start[axis].max(other.start[axis]));
+        let count = dims(rank, |axis| self.end(axis).min(other.end(axis)).saturating_sub(start(axis)));
+        (!count.contains(&0)).then(|| Region { start: dims(rank, start), count })
+    }
+
+    /// Whether a box of the same rank, which has cells, lies inside this one.
+    #[inline]
+    pub fn holds(&self, inner: &Region) -> bool {
+        (0..self.start.len()).all(|axis| self.start[axis] <= inner.start[axis] && inner.end(axis) <= self.end(axis))
     }
 
     /// The same box, measured from the corner of `outer`, which holds it.
@@ -233,7 +236,12 @@ impl Selection {
     /// `value` is the position of the run's first value among the block's, and `run` is measured in the window.
     #[inline]
     pub fn each_run_in(&self, shape: &[u64], window: &Region, mut visit: impl FnMut(u64, Run)) {
+        let (mut value, whole) = (0, window.count.iter().eq(shape));
         match self {
+            Selection::Box(region) if whole => region.runs(shape).for_each(|run| {
+                visit(value, run);
+                value += run.len;
+            }),
             Selection::Box(region) => {
                 let Some(both) = region.intersect(window) else { return };
                 let mut values = both.within(region).runs(&region.count);
@@ -251,7 +259,6 @@ impl Selection {
                 }
             }
             Selection::Runs(runs) => {
-                let (mut value, whole) = (0, window.count[..] == *shape);
                 for &run in runs {
                     if whole {
                         visit(value, run);

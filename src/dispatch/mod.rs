@@ -43,6 +43,11 @@ pub struct Dispatch {
 }
 
 impl Wants {
+    /// Whether somebody waits for each frame or block.
+    fn is_watching(&self) -> bool {
+        self.prompt || self.frames == Timing::Live || self.blocks
+    }
+
     /// The datasets that writers must send for it. A field's name holds a piece of its dataset's.
     fn datasets(&self) -> Option<Filter> {
         let loosened = |field: &Pattern| {
@@ -130,7 +135,7 @@ impl Dispatch {
         Ok(self.board.post(&Demand {
             filters: wants().filter_map(Wants::datasets).collect(),
             calls: wants().any(|wants| wants.calls),
-            is_watched: wants().any(|wants| wants.prompt || wants.frames == Timing::Live || wants.blocks),
+            is_watched: wants().any(Wants::is_watching),
             divert: self.divert.clone(),
             keepers: wants().filter(|wants| wants.keeps_all()).map(|wants| wants.filter.clone()).collect(),
             largest_frame: if wants().all(|wants| !wants.keeps_all() || wants.downsampled || wants.records) {
@@ -223,6 +228,10 @@ impl Outlet {
     pub fn rules(&self) -> Vec<(String, Filter)> {
         let wants = self.queues.iter().map(|queue| &queue.wants);
         wants.flat_map(|wants| wants.alerts.iter().map(|rule| (rule.clone(), wants.filter.clone()))).collect()
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.queues.iter().any(|queue| queue.wants.is_watching())
     }
 
     pub fn wants_previews(&self) -> bool {

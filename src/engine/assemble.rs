@@ -105,9 +105,7 @@ impl Engine {
     /// The part of the dataset that a write's frame is, where there is no step axis.
     fn window(&mut self, arrival: &Arrival) -> Region {
         let (state, block, id) = (&mut self.fields[arrival.binding.field], arrival.block, arrival.binding.id);
-        let holds = |window: &Region| {
-            window.fits(&block.extent) && window.intersect(&block.bounds).as_ref() == Some(&block.bounds)
-        };
+        let holds = |window: &Region| window.fits(&block.extent) && window.holds(&block.bounds);
         let open =
             state.open.values().rev().filter(|open| open.heading.key.0 == id).map(|open| &open.heading.position.window);
         if let Some(window) =
@@ -170,17 +168,13 @@ impl Engine {
             Some(open) => open,
             None => {
                 let heading = self.begin(arrival, key, window, step_axis);
-                let (step, len) = (heading.position.step, piece.values.len());
+                let step = heading.position.step;
                 if selection.cells() == heading.position.window.cells() && matches!(&selection, Selection::Box(_)) {
                     // The write is the frame, so its memory becomes the frame's.
                     let data = match (extracted, &arrival.values) {
                         (None, Values::Owned(bytes)) => bytes.clone(),
                         (Some(buffer), _) => buffer.freeze(),
-                        (None, Values::Borrowed(bytes)) => {
-                            let mut memory = self.allocate_anyway(len);
-                            memory.bytes_mut().copy_from_slice(bytes);
-                            memory.freeze()
-                        }
+                        (None, Values::Borrowed(bytes)) => self.copy_of(bytes),
                     };
                     self.finish_whole(heading, data);
                     return step;
@@ -259,13 +253,11 @@ impl Engine {
 /// The cells of a block that lie in a window, measured in that window; and their values, if they are not all.
 fn localise(block: &Block, values: &[u8], size: usize, window: &Region) -> (Selection, Option<Buffer>) {
     let inside = match &block.selection {
+        Selection::Box(region) if window.holds(region) => return (Selection::Box(region.within(window)), None),
         Selection::Box(region) => region.intersect(window).map(|both| both.within(window)),
         Selection::Runs(_) if window.count == block.extent => return (block.selection.clone(), None),
         Selection::Runs(_) => None,
     };
-    if let Some(inside) = inside.as_ref().filter(|inside| inside.cells() == block.selection.cells()) {
-        return (Selection::Box(inside.clone()), None);
-    }
     let mut runs = Vec::new();
     if inside.is_none() {
         block.selection.each_run_in(&block.extent, window, |_, run| runs.push(run));

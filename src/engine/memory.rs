@@ -3,6 +3,7 @@
 use super::Engine;
 use super::canvas::Memory;
 use crate::frame::Buffer;
+use bytes::Bytes;
 use h5shim_feed::pool::HUB;
 use h5shim_feed::writer::SMALL;
 use std::time::Duration;
@@ -46,6 +47,15 @@ impl Engine {
     /// For values that exist already, and so are bounded by the writers' pool.
     pub(super) fn allocate_anyway(&mut self, len: usize) -> Memory {
         self.allocate(len).unwrap_or_else(|| Memory::Heap(Buffer::zeroed(len)))
+    }
+
+    pub(super) fn copy_of(&mut self, values: &[u8]) -> Bytes {
+        if values.len() <= SMALL {
+            return Buffer::copy_of(values).freeze();
+        }
+        let mut memory = self.allocate_anyway(values.len());
+        memory.bytes_mut().copy_from_slice(values);
+        memory.freeze()
     }
 
     /// Gives up what is held only for comfort. Returns whether there was anything.

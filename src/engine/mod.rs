@@ -159,6 +159,11 @@ impl Engine {
         self.outlet.flush();
     }
 
+    /// Whether somebody waits for each frame.
+    pub fn is_watched(&self) -> bool {
+        self.outlet.is_watched()
+    }
+
     /// Leaves behind a sink that has held a writer up for too long; see [`Outlet::watch_for_stalls`].
     pub fn note_waiting_writer(&mut self) {
         self.let_go();
@@ -266,7 +271,7 @@ impl Engine {
             && described.is_none_or(|dataset| {
                 dataset.max.len() == extent.len() && (block.member as usize) < dataset.members.len()
             })
-            && !matches!(&block.selection, Selection::Box(region) if region.intersect(bounds).as_ref() != Some(region));
+            && !matches!(&block.selection, Selection::Box(region) if !bounds.holds(region));
         is_sound.then_some(()).ok_or(Garbage)
     }
 

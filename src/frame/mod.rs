@@ -151,9 +151,9 @@ impl Buffer {
     }
 
     pub fn copy_of(bytes: &[u8]) -> Buffer {
-        let mut buffer = Buffer::zeroed(bytes.len());
-        buffer.as_mut().copy_from_slice(bytes);
-        buffer
+        let (whole, rest) = bytes.as_chunks();
+        let last = (!rest.is_empty()).then(|| std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
+        Buffer { words: whole.iter().copied().chain(last).map(u64::from_ne_bytes).collect(), len: bytes.len() }
     }
 
     pub fn freeze(self) -> Bytes {

@@ -20,8 +20,10 @@ use std::time::{Duration, Instant, SystemTime};
 const PASS: usize = 4096;
 /// One wake-up is often followed by another, which would cost the writer more than this costs the hub.
 const SPIN: Duration = Duration::from_micros(60);
-/// Small entries do not wake the hub. It looks for them this often while they come, and otherwise that often.
-const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
+/// Small entries do not wake the hub. While they come it looks for them this often if a sink is waiting to show them,
+/// and otherwise that often: each look costs the job a little. When none come, it rests.
+const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(5)];
+const REST: Duration = Duration::from_millis(10);
 const ROLL_CALL: Duration = Duration::from_millis(50);
 
 /// The time since 1970, which never goes back, and its relation to the time stamp counter.
@@ -129,7 +131,8 @@ impl Pump {
             // Following a stream of small entries closely would slow its writer, whose cache lines those are.
             if taken < PASS / 4 {
                 let spin = if was_woken && may_spin { SPIN } else { Duration::ZERO };
-                was_woken = self.board.sleep(spin, NAPS[usize::from(active.elapsed() > Duration::from_millis(200))]);
+                let nap = NAPS[usize::from(!self.engine.is_watched())];
+                was_woken = self.board.sleep(spin, if active.elapsed() > 20 * REST { REST } else { nap });
             }
         }
     }
@@ -158,7 +161,7 @@ impl Pump {
                 self.engine.left(self.writers[n].id, Losses::default());
             }
             self.board.progress.0.fetch_add(1, Relaxed);
-            if began.elapsed() > NAPS[1] {
+            if began.elapsed() > REST {
                 return PASS;
             }
         }
