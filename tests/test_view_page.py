@@ -83,6 +83,15 @@ def test_pausing_scrubbing_and_the_address(job):
     expect(page.locator("#step")).to_have_text("Step 8")
 
 
+def test_a_link_holds_though_the_page_saves_its_address_just_then(job):
+    view, page = job
+    view.do("f['a'] = ramp; f['b'] = ramp")
+    expect(page.locator("#name")).to_have_text("a")
+    page.evaluate("() => { location.hash = 'field=b'; history.replaceState(null, '', '#field=a') }")
+    expect(page.locator("#name")).to_have_text("b")
+    until(lambda: page.evaluate("location.hash") == "#field=b")
+
+
 def test_scales(job):
     view, page = job
     view.do("d = f.create_dataset('u', data=ramp + 1)")

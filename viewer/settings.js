@@ -83,10 +83,12 @@ function save() {
   history.replaceState(null, "", `#${String(new URLSearchParams(pairs)).replaceAll("%2C", ",")}`);
 }
 
-function load() {
-  const given = new URLSearchParams(location.hash.slice(1));
+/** @param {string} address */
+function load(address) {
+  const given = new URLSearchParams(new URL(address).hash.slice(1));
   change(Object.fromEntries(NAMES.map((name) => [name, given.get(name) ?? DEFAULTS[name]])));
 }
 
-load();
-addEventListener("hashchange", load);
+load(location.href);
+// By the time of the event, `save` may have written over the address.
+addEventListener("hashchange", (event) => load(event.newURL));
