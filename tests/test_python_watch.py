@@ -148,7 +148,9 @@ def test_waiting_releases_the_gil(feed):
 
 
 def test_ctrl_c_interrupts_a_wait(feed):
-    source = "import h5shim\nframes = h5shim.watch()\nprint(flush=True)\nnext(frames)"
+    # A shell's background jobs start with SIGINT ignored.
+    source = "import h5shim, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    source += "frames = h5shim.watch()\nprint(flush=True)\nnext(frames)"
     with started(PYTHON, "-c", source, env={"H5SHIM_FEED": feed, "PYTHONPATH": ROOT / "python"}) as python:
         python.stdout.readline()
         time.sleep(0.2)

@@ -14,7 +14,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
 from ._frame import Block, Frame
@@ -26,12 +26,20 @@ from ._watch import Watch
 GRACE = 10
 
 
-def _stop_hub_after(pid: int, feed: _native.Feed, outcome: Future[tuple[list[str], int]]) -> None:
+class Outcome(NamedTuple):
+    """What the hub says at the job's end."""
+
+    summary: list[str]
+    gaps: list[str]
+    writers: int
+
+
+def _stop_hub_after(pid: int, feed: _native.Feed, outcome: Future[Outcome]) -> None:
     # The exit status is left for Popen to take.
     with contextlib.suppress(ChildProcessError):
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     try:
-        outcome.set_result(feed.end_job())
+        outcome.set_result(Outcome(*feed.end_job()))
     except Exception as error:
         outcome.set_exception(error)
 
@@ -54,7 +62,7 @@ class Job:
         popen["env"] = env
         self.feed, self.process = feed.name, subprocess.Popen(command, **popen)
         self._memory = feed.memory
-        self._outcome: Future[tuple[list[str], int]] = Future()
+        self._outcome: Future[Outcome] = Future()
         self._stream = Stream(sources, functools.partial(_explain, command, self._outcome, sources))
         threading.Thread(target=_stop_hub_after, args=(self.process.pid, feed, self._outcome), daemon=True).start()
 
@@ -82,7 +90,7 @@ class Job:
     @property
     def summary(self) -> str | None:
         """What `h5shim run` would print at the end; None until then."""
-        return "\n".join(self._outcome.result()[0]) if self._outcome.done() else None
+        return "\n".join(self._outcome.result().summary) if self._outcome.done() else None
 
     def watch(self, *fields: str, timeout: float | None = None, latest: bool = False) -> Watch[Frame]:
         """Every frame of the fields, from the job's first on if no other watch has been iterated yet."""
@@ -112,16 +120,13 @@ class Job:
         self.process.terminate()
 
 
-def _explain(
-    command: list[str], outcome: Future[tuple[list[str], int]], sources: dict[type, _native.Source]
-) -> str | None:
+def _explain(command: list[str], outcome: Future[Outcome], sources: dict[type, _native.Source]) -> str | None:
     """What the job wrote and a watch cannot have had."""
     with contextlib.suppress(concurrent.futures.TimeoutError):
-        lines, writers = outcome.result(1)
+        _, gaps, writers = outcome.result(1)
         if not writers:
             return f"nothing was captured: {_native.why_nothing(command)}"
-        # After the first line, those that are not indented tell of losses.
-        losses = [line for line in lines[1:] if not line.startswith((" ", "diverted"))]
+        losses = gaps.copy()
         if missed := sources[Frame].missed:
             losses.append(f"{missed} frames were skipped, being larger than `memory` or waiting longer than `patience`")
         return "; ".join(losses) or None

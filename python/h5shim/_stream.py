@@ -100,6 +100,7 @@ class Stream:
         if kind not in self._open:
             what = kind.__name__.lower()
             raise RuntimeError(f"the job's {what}s have been let go; ask for them before iterating or waiting")
+        # This refuses a bad glob now, and not when the first item comes.
         _native.matches(globs, "", "", "")
         inbox = Inbox(kind, globs, self.seen.copy())
         self._inboxes = [known for known in self._inboxes if known()] + [weakref.ref(inbox)]

@@ -142,17 +142,18 @@ impl Feed {
         Ok(launch::environment(&shim, name, name, options.engine.patience(), preloaded))
     }
 
-    /// Stops the hub, which ends every source after its last frame. Gives the summary, and how many writers came.
-    fn end_job(&self, py: Python) -> PyResult<(Vec<String>, u64)> {
+    /// Stops the hub, which ends every source after its last frame. Gives the summary, those of its lines that
+    /// tell of gaps, and how many writers came.
+    fn end_job(&self, py: Python) -> PyResult<(Vec<String>, Vec<String>, u64)> {
         py.detach(|| {
             OPEN.lock().retain(|known| known.as_ptr() != Arc::as_ptr(&self.connection));
             let feed = self.connection.feed.lock().take();
-            let Some(hub::Feed::Host(mut hub)) = feed else { return Ok((Vec::new(), 0)) };
+            let Some(hub::Feed::Host(mut hub)) = feed else { return Ok(Default::default()) };
             let summary = hub.stop().map_err(failure)?;
             *self.presence.lock() = None;
             // The last user of the connection waits for the sinks of other processes.
             *self.connection.feed.lock() = Some(hub::Feed::Host(hub));
-            Ok((summary.lines(), summary.writers))
+            Ok((summary.lines(), summary.gaps(), summary.writers))
         })
     }
 }

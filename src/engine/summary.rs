@@ -118,6 +118,13 @@ impl Summary {
                 listed(diverted.into_iter())
             ));
         }
+        lines.extend(self.gaps());
+        lines
+    }
+
+    /// The lines that tell of what the job wrote and no sink has had.
+    pub fn gaps(&self) -> Vec<String> {
+        let mut lines = Vec::new();
         for (reason, (count, first)) in &self.skipped {
             lines.push(format!("skipped {}, the first to {}: {reason}", counted(*count, "write"), first.path));
         }
