@@ -1,6 +1,6 @@
 """Times the statistics kernel against a plain read (benches/stats.rs) and against NumPy, for every type.
 
-Usage: python benches/stats.py [MIB...]
+Usage: python benches/stats.py [SIDE...]
 """
 
 import subprocess
@@ -22,14 +22,14 @@ def numpy_stats(values: np.ndarray, case: str) -> tuple[object, ...]:
     return values.min(), values.max(), values.sum(dtype=np.float64 if values.dtype.kind == "f" else None)
 
 
-def numpy_speed(dtype: str, case: str, mib: int) -> float:
+def numpy_speed(dtype: str, case: str, side: int) -> float:
     """In GB/s."""
     rng = np.random.default_rng(1)
     pattern = (rng.random(100_003) * 100).astype(dtype)
     if case != "plain":
         pattern[rng.random(pattern.size) < 0.01] = np.nan if case == "nan" else 120
-    values = np.resize(pattern, (mib << 20) // pattern.itemsize)
-    return values.nbytes / min(timeit.repeat(lambda: numpy_stats(values, case), number=1, repeat=2)) / 1e9
+    values = np.resize(pattern, side**3)
+    return values.nbytes / min(timeit.repeat(lambda: numpy_stats(values, case), number=1, repeat=2 if side > 128 else 20)) / 1e9
 
 
 def main() -> None:
@@ -37,9 +37,9 @@ def main() -> None:
     head, *rows = subprocess.check_output(command, cwd=Path(__file__).parent, text=True).splitlines()
     print(f"{head}  times NumPy")
     for row in rows:
-        dtype, case, mib, speed, _ = row.split()
+        dtype, case, side, state, speed, _ = row.split()
         like = ("float32", "plain" if case == "quiet" else "nan") if dtype == "alerts" else (dtype, case)
-        print(f"{row} {float(speed) / numpy_speed(*like, int(mib)):12.1f}", flush=True)
+        print(f"{row} {float(speed) / numpy_speed(*like, int(side)):12.1f}" if state == "again" else row, flush=True)
 
 
 if __name__ == "__main__":

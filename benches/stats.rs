@@ -1,6 +1,8 @@
-//! Times the statistics kernel against a plain read of the same memory, for every type, and then the engine with alerts.
+//! Times statistics against a plain read of the same memory, for every type, and then the engine with alerts.
 //!
-//! `cargo bench --bench stats [-- MIB...]` prints GB/s and the share of the read's speed. `benches/stats.py` adds NumPy.
+//! `cargo bench --bench stats [-- SIDE...]` prints GB/s for cubes, and the share of the read's speed: for values that
+//! are read `again` and again, and for small ones also `fresh` from another core, as the hub gets them.
+//! `benches/stats.py` adds NumPy.
 
 use bytes::Bytes;
 use h5shim::dispatch::Dispatch;
@@ -19,10 +21,18 @@ fn read(words: &[u64]) -> u64 {
     words.iter().fold(0, |all, word| all ^ word)
 }
 
-fn seconds<T>(repeats: usize, mut work: impl FnMut() -> T) -> f64 {
-    let start = Instant::now();
-    (0..repeats).for_each(|_| drop(black_box(work())));
-    start.elapsed().as_secs_f64() / repeats as f64
+/// The bytes up to which values may stay in a cache.
+const CACHED: usize = 32 << 20;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Writes the values anew, while this thread keeps its own core.
+fn rewrite_elsewhere(words: &mut [u64]) {
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| words.iter_mut().for_each(|word| *word = black_box(*word)));
+        while !writer.is_finished() {
+            std::hint::spin_loop();
+        }
+    });
 }
 
 /// Random values from 0 to 100, one in a hundred of them `odd`.
@@ -34,17 +44,16 @@ fn scatter<T: Scalar>(values: &mut [T], odd: Option<Wide>) {
 }
 
 /// Aligned as frames are, and in huge pages as NumPy's arrays are, so that the two are compared on equal terms.
-fn memory(mib: usize) -> &'static mut [u64] {
-    let words = vec![0u64; (mib + 2) << 17].leak();
-    let start = words.as_ptr().align_offset(2 << 20);
-    let words = &mut words[start..][..mib << 17];
+fn aligned(room: &mut [u64]) -> &mut [u64] {
+    let start = room.as_ptr().align_offset(HUGE_PAGE);
+    let words = &mut room[start..];
     // SAFETY: advice, which changes no contents.
-    unsafe { libc::madvise(words.as_mut_ptr().cast(), mib << 20, libc::MADV_HUGEPAGE) };
+    unsafe { libc::madvise(words.as_mut_ptr().cast(), size_of_val(words), libc::MADV_HUGEPAGE) };
     words
 }
 
 /// A function that takes a cube of float32 through the engine as one more frame, with three alerts on.
-fn alerting(side: u64, values: &'static [f32]) -> impl FnMut() {
+fn alerting(side: u64) -> impl FnMut(&[u8]) {
     let options = EngineOptions::default();
     let dispatch = Dispatch::offline(&options).unwrap();
     let alerts = ["nan", "max>1e6", "growth>1e6"].map(String::from).into();
@@ -64,30 +73,46 @@ fn alerting(side: u64, values: &'static [f32]) -> impl FnMut() {
     let (bounds, dtype, caveats) = (Region::whole(&extent), DType::F32, Caveats::default());
     let selection = Selection::Box(bounds.clone());
     let block = Block { dataset: 1, member: 0, dtype, extent, bounds, selection, first: true, last: true, caveats };
-    move || {
-        let (_subscribed, values) = (&subscription, Bytes::from_static(bytemuck::cast_slice(values)));
+    move |values| {
+        let _subscribed = &subscription;
+        // SAFETY: it stands for the pool. The engine is dropped before the memory, and reads no frame but the last.
+        let values = Bytes::from_static(unsafe { std::slice::from_raw_parts(values.as_ptr(), values.len()) });
         engine.record(1, Record::Block(block.clone()), Values::Owned(values)).unwrap();
     }
 }
 
-/// Prints a row, from the best of several turns of each.
-fn compare<T>(name: &str, case: &str, words: &[u64], mut work: impl FnMut() -> T) {
-    let mib = words.len() >> 17;
-    let (repeats, mut plain, mut ours) = (64usize.div_ceil(mib), f64::MAX, f64::MAX);
-    for _ in 0..5 {
-        plain = plain.min(seconds(repeats, || read(black_box(words))));
-        ours = ours.min(seconds(repeats, &mut work));
+/// Prints the medians of turns in which each goes through the values once.
+fn compare<T>(name: &str, case: &str, side: usize, words: &mut [u64], mut work: impl FnMut(&[u8]) -> T) {
+    let bytes = size_of_val(words);
+    for state in if bytes <= CACHED { &["again", "fresh"][..] } else { &["again"] } {
+        let mut times = [Vec::new(), Vec::new()];
+        for turn in 0..if bytes <= CACHED { 200 } else { 10 } {
+            if *state == "fresh" {
+                rewrite_elsewhere(words);
+            }
+            let start = Instant::now();
+            match turn % 2 {
+                0 => _ = black_box(read(words)),
+                _ => _ = black_box(work(bytemuck::cast_slice(words))),
+            }
+            times[turn % 2].push(start.elapsed());
+        }
+        let [plain, ours] = times.map(|mut times| {
+            times.sort();
+            times[times.len() / 2].as_secs_f64()
+        });
+        println!("{name:11} {case:6} {side:4} {state} {:7.1} {:9.0}%", bytes as f64 / ours / 1e9, 100.0 * plain / ours);
     }
-    println!("{name:11} {case:6} {mib:5} {:7.1} {:9.0}%", (mib << 20) as f64 / ours / 1e9, 100.0 * plain / ours);
 }
 
 fn main() {
-    let sizes: Vec<usize> = std::env::args().filter_map(|word| word.parse().ok()).collect();
-    println!("type        values   MiB    GB/s  of a read");
-    for mib in if sizes.is_empty() { vec![1, 512] } else { sizes } {
-        let words = memory(mib);
+    let sides: Vec<usize> = std::env::args().filter_map(|word| word.parse().ok()).collect();
+    println!("type        values side state    GB/s  of a read");
+    for side in if sides.is_empty() { vec![64, 512] } else { sides } {
+        let mut room = vec![0; 2 * side.pow(3) + HUGE_PAGE / 8];
+        let room = aligned(&mut room);
         for dtype in DType::ALL {
-            let fill = Some(Wide::Integer(120));
+            let (words, fill) = (&mut room[..side.pow(3) * dtype.size() / 8], Some(Wide::Integer(120)));
             let cases = [
                 ("plain", None, None, true),
                 ("nan", Some(Wide::Real(f64::NAN)), None, dtype.is_float()),
@@ -95,17 +120,16 @@ fn main() {
             ];
             for (case, odd, fill, _) in cases.into_iter().filter(|case| case.3) {
                 with_type!(dtype, T => scatter::<T>(bytemuck::cast_slice_mut(words), odd));
-                compare(dtype.name(), case, words, || Stats::of(bytemuck::cast_slice(words), dtype, fill));
+                compare(dtype.name(), case, side, words, |bytes| Stats::of(bytes, dtype, fill));
             }
         }
-    }
-    for side in [64usize, 512] {
         // A firing alert has to find its cell, which is the last.
         for (case, last) in [("quiet", 1.0), ("firing", f32::NAN)] {
-            let values: &mut [f32] = bytemuck::cast_slice_mut(memory(side.pow(3) >> 18));
+            let words = &mut room[..side.pow(3) / 2];
+            let values: &mut [f32] = bytemuck::cast_slice_mut(words);
             scatter(values, None);
             values[values.len() - 1] = last;
-            compare("alerts", case, bytemuck::cast_slice(values), alerting(side as u64, values));
+            compare("alerts", case, side, words, alerting(side as u64));
         }
     }
 }
