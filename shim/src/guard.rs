@@ -16,7 +16,7 @@ pub fn is_inside() -> bool {
 }
 
 /// Does some of the shim's work. After a panic the shim does no more.
-#[inline]
+#[inline(always)]
 pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
     // SAFETY: the address of this thread's `errno`, valid for as long as the thread.
     let errno = unsafe { Cell::from_mut(&mut *libc::__errno_location()) };

@@ -200,7 +200,7 @@ impl All {
 }
 
 /// Runs `work` on a handle, under the lock.
-#[inline]
+#[inline(always)]
 pub fn with_handle<T>(library: &Library, id: Id, work: impl FnOnce(&mut Handle) -> T) -> Option<T> {
     TABLES.lock().of(library).handles.get_mut(&id).map(work)
 }

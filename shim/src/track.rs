@@ -111,6 +111,7 @@ pub fn child(library: &Library, at: Id, name: &[u8]) -> Option<Handle> {
     })
 }
 
+#[inline]
 pub fn opened(c: &Context, at: Id, name: Text) {
     match child(c.library, at, name.bytes()) {
         Some(handle) => insert(c.library, c.result, handle),
@@ -178,6 +179,7 @@ pub fn nameless_handle(library: &Library, id: Id, at: Id, address: Option<u64>) 
     Some(handle)
 }
 
+#[cold]
 pub fn nameless(c: &Context, at: Id, address: Option<u64>) {
     adopt(c.library, c.result, at, address);
 }
@@ -273,6 +275,7 @@ fn update(library: &Library, id: Id, serial: u64, references: impl FnOnce(u32) -
     }
 }
 
+#[inline]
 pub fn closed(c: &Context, id: Id) {
     update(c.library, id, c.serial, |references| references - 1);
 }

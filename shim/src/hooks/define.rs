@@ -40,6 +40,8 @@ macro_rules! hooks {
             #[unsafe(export_name = stringify!($name))]
             unsafe extern "C-unwind" fn export($($argument: Word),*) -> Word {
                 match loader::EXPORTS[INDEX].load(Acquire) {
+                    // The usual case is spared a jump, which is a fiftieth of the smallest write.
+                    target if target == thunk::<0> as Function as usize => thunk::<0>($($argument),*),
                     0 => first($($argument),*),
                     target => call(target, &[$($argument),*]),
                 }
@@ -51,7 +53,8 @@ macro_rules! hooks {
                 call(loader::resolve(INDEX), &[$($argument),*])
             }
 
-            unsafe extern "C-unwind" fn thunk<const PLACE: usize>($($argument: Word),*) -> Word {
+            #[inline(always)]
+            extern "C-unwind" fn thunk<const PLACE: usize>($($argument: Word),*) -> Word {
                 if is_idle(PLACE, $(mode::$when)|+) {
                     return call(LIBRARIES[PLACE % COPIES].real(INDEX), &[$($argument),*]);
                 }
