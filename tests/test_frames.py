@@ -268,6 +268,19 @@ def test_revisions(tmp_path):
     np.testing.assert_array_equal([frame.array for frame in frames], [v(0), v(7), revised])
 
 
+def test_a_large_step_is_revised_only_by_other_values(tmp_path):
+    source = """
+    a = v(0, (3, 1000, 1000))
+    d = empty(f, 'u', (0, *a.shape)); grow(d, a[None]); d[0] = a
+    d[0, :1] = a[:1]; d[0, 1:] = a[1:]
+    a[2, 9, [0, 1]] = a[2, 9, [1, 0]]; d[0] = a
+    """
+    frames, _ = run_stats(tmp_path, writer(source))
+    assert [(one["revision"], one["min"], one["max"], one["mean"]) for one in frames] == [
+        (revision, 1, 3e6, 1_500_000.5) for revision in (0, 1)
+    ]
+
+
 def test_a_frame_holds_what_the_file_holds(tmp_path):
     source = """
     values = np.array([1e39, -1e39, 300.7, -2.9, 1e-50, 3.4028235e38, 70000.0, 1 / 3])

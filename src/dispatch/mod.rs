@@ -43,9 +43,8 @@ pub struct Dispatch {
 }
 
 impl Wants {
-    /// Whether somebody waits for each frame or block.
-    fn is_watching(&self) -> bool {
-        self.prompt || self.frames == Timing::Live || self.blocks
+    fn takes_values(&self) -> bool {
+        self.frames != Timing::Never || self.blocks || self.records || !self.alerts.is_empty()
     }
 
     /// The datasets that writers must send for it. A field's name holds a piece of its dataset's.
@@ -60,8 +59,7 @@ impl Wants {
         } else {
             self.filter.only.clone()
         };
-        let needs_values = self.frames != Timing::Never || self.blocks || self.records || !self.alerts.is_empty();
-        needs_values.then(|| Filter { only, exclude: self.filter.exclude.clone() })
+        self.takes_values().then(|| Filter { only, exclude: self.filter.exclude.clone() })
     }
 
     /// Whether it gets every value of the datasets that it chooses, so that they need not go to the file.
@@ -135,7 +133,7 @@ impl Dispatch {
         Ok(self.board.post(&Demand {
             filters: wants().filter_map(Wants::datasets).collect(),
             calls: wants().any(|wants| wants.calls),
-            is_watched: wants().any(Wants::is_watching),
+            is_watched: wants().any(|wants| wants.prompt || wants.frames == Timing::Live || wants.blocks),
             divert: self.divert.clone(),
             keepers: wants().filter(|wants| wants.keeps_all()).map(|wants| wants.filter.clone()).collect(),
             largest_frame: if wants().all(|wants| !wants.keeps_all() || wants.downsampled || wants.records) {
@@ -230,8 +228,8 @@ impl Outlet {
         wants.flat_map(|wants| wants.alerts.iter().map(|rule| (rule.clone(), wants.filter.clone()))).collect()
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.queues.iter().any(|queue| queue.wants.is_watching())
+    pub fn wants_values(&self) -> bool {
+        self.queues.iter().any(|queue| queue.wants.takes_values())
     }
 
     pub fn wants_previews(&self) -> bool {

@@ -8,6 +8,8 @@ use crate::event::Event;
 use crate::frame::{Frame, Mask, Packing};
 use crate::values::Stats;
 use bytes::Bytes;
+use h5shim_feed::arch::UNCACHED;
+use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::Duration;
 use twox_hash::XxHash3_64;
@@ -18,6 +20,8 @@ const PREVIEW_AFTER: Duration = Duration::from_millis(500);
 const SILENT_RANK: Duration = Duration::from_secs(5);
 /// A larger frame is not kept for the sake of a revision.
 const LARGEST_RETAINED: usize = 1 << 20;
+/// So many bytes are still in the cache when they are gone through again.
+const STRETCH: usize = 2 << 20;
 
 /// The statistics of a frame's written cells, in physical values.
 pub fn recount(data: &[u8], written: Option<&Mask>, dtype: h5shim_feed::DType, packing: &Packing) -> Stats {
@@ -31,10 +35,21 @@ pub fn recount(data: &[u8], written: Option<&Mask>, dtype: h5shim_feed::DType, p
     stats
 }
 
-fn hash(frame: &Frame) -> u64 {
+/// Tells a frame from another of the same step. `of_values` is the hash of its values, if that is known.
+fn hash(frame: &Frame, of_values: Option<u64>) -> u64 {
     let counts = frame.stats.count + frame.stats.nan + frame.stats.inf + frame.stats.masked;
-    let seed = if frame.stride > 1 { frame.stats.mean().map_or(0, f64::to_bits) } else { 0 };
-    XxHash3_64::oneshot_with_seed(seed ^ counts, &frame.data)
+    let unseen = if frame.stride > 1 { frame.stats.mean().map_or(0, f64::to_bits) } else { 0 };
+    of_values.unwrap_or_else(|| XxHash3_64::oneshot(&frame.data)) ^ counts ^ unseen
+}
+
+/// The statistics and the hash of values that are too many for the cache, with one reading of the memory.
+fn count_and_hash(data: &[u8], heading: &Heading) -> (Stats, Option<u64>) {
+    let (mut stats, mut hasher, packing) = (Stats::default(), XxHash3_64::new(), &heading.packing);
+    for stretch in data.chunks(STRETCH) {
+        stats.merge(&Stats::of(stretch, heading.dtype, packing.fill_as(heading.dtype)));
+        hasher.write(stretch);
+    }
+    (stats.scaled(packing.scale, packing.offset), Some(hasher.finish()))
 }
 
 impl Engine {
@@ -141,16 +156,21 @@ impl Engine {
     }
 
     pub(super) fn finish_whole(&mut self, heading: Heading, data: Bytes) {
-        let stats = heading.packing.stats(&data, heading.dtype);
+        let has_axis = self.fields[heading.position.binding.field].steps.axis().is_some();
+        // A small frame goes out first, and is hashed afterwards.
+        let (stats, of_values) = match has_axis && data.len() >= UNCACHED {
+            true => count_and_hash(&data, &heading),
+            false => (heading.packing.stats(&data, heading.dtype), None),
+        };
         let (frame, time) = self.frame(&heading, data, stats);
-        self.emit(heading, frame, time);
+        self.emit(heading, frame, time, of_values);
     }
 
     pub(super) fn finish_open(&mut self, open: Open) {
         let Open { mut heading, mut canvas, mut needs_recount, .. } = open;
         if heading.caveats.skimmed {
             let (frame, time) = self.frame(&heading, Bytes::new(), Stats::default());
-            return self.emit(heading, Frame { complete: canvas.is_full(), ..frame }, time);
+            return self.emit(heading, Frame { complete: canvas.is_full(), ..frame }, time, None);
         }
         let retained = self.fields[heading.position.binding.field].retained.as_ref();
         let is_same_step = |old: &&Arc<Frame>| {
@@ -171,16 +191,16 @@ impl Engine {
         let stats = (!needs_recount || canvas.stride > 1)
             .then(|| canvas.stats.scaled(heading.packing.scale, heading.packing.offset));
         let (frame, time) = self.frame_of(&heading, canvas, stats);
-        self.emit(heading, frame, time);
+        self.emit(heading, frame, time, None);
     }
 
-    fn emit(&mut self, mut heading: Heading, mut frame: Frame, time: Time) {
+    fn emit(&mut self, mut heading: Heading, mut frame: Frame, time: Time, of_values: Option<u64>) {
         let (field, key) = (heading.position.binding.field, heading.key);
         let state = &mut self.fields[field];
         let has_axis = state.steps.axis().is_some();
         // More may come of a step on an axis, and of a numbered step that went out partial.
         let may_be_revised = has_axis || (!frame.complete && state.reading.counter.is_some());
-        let known = state.finished(key).map(|finished| (finished, hash(&frame)));
+        let known = state.finished(key).map(|finished| (finished, hash(&frame, of_values)));
         match known {
             Some((old, hash)) if old.hash == hash => {
                 return state.remember(key, Finished { remade: state.remade, ..old });
@@ -203,7 +223,7 @@ impl Engine {
         if !may_be_revised {
             return state.forget(key);
         }
-        let hash = known.map_or_else(|| hash(&frame), |(_, new)| new);
+        let hash = known.map_or_else(|| hash(&frame, of_values), |(_, new)| new);
         state.remember(key, Finished { step: frame.step, revision: frame.revision, hash, remade: state.remade });
         let size = |frame: &Option<Arc<Frame>>| frame.as_ref().map_or(0, |frame| frame.data.len());
         self.retained_bytes -= size(&state.retained);

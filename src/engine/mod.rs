@@ -159,9 +159,8 @@ impl Engine {
         self.outlet.flush();
     }
 
-    /// Whether somebody waits for each frame.
-    pub fn is_watched(&self) -> bool {
-        self.outlet.is_watched()
+    pub fn wants_values(&self) -> bool {
+        self.outlet.wants_values()
     }
 
     /// Leaves behind a sink that has held a writer up for too long; see [`Outlet::watch_for_stalls`].

@@ -20,8 +20,8 @@ use std::time::{Duration, Instant, SystemTime};
 const PASS: usize = 4096;
 /// One wake-up is often followed by another, which would cost the writer more than this costs the hub.
 const SPIN: Duration = Duration::from_micros(60);
-/// Small entries do not wake the hub. While they come it looks for them this often if a sink is waiting to show them,
-/// and otherwise that often: each look costs the job a little. When none come, it rests.
+/// Small entries do not wake the hub. While they come it looks for them this often, so that blocks reuse warm memory;
+/// or that often if only calls are wanted, since each look costs the job a little. When none come, it rests.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(5)];
 const REST: Duration = Duration::from_millis(10);
 const ROLL_CALL: Duration = Duration::from_millis(50);
@@ -131,7 +131,7 @@ impl Pump {
             // Following a stream of small entries closely would slow its writer, whose cache lines those are.
             if taken < PASS / 4 {
                 let spin = if was_woken && may_spin { SPIN } else { Duration::ZERO };
-                let nap = NAPS[usize::from(!self.engine.is_watched())];
+                let nap = NAPS[usize::from(!self.engine.wants_values())];
                 was_woken = self.board.sleep(spin, if active.elapsed() > 20 * REST { REST } else { nap });
             }
         }
