@@ -110,19 +110,26 @@ fn report_here(c: &Context) {
 }
 
 /// Reports a read or write of datasets. `diverted` is its only write's.
-#[inline]
+#[inline(always)]
 pub fn observe_transfers(c: &Context, transfers: &Transfers, dxpl: Id, diverted: bool) {
     match transfers {
         _ if c.ticks.0 == 0 => {}
         Transfers::One(transfer) => report_transfer(c, Some(transfer), dxpl, diverted, (0, 1)),
-        _ if c.result < 0 => report_transfer(c, None, dxpl, diverted, (0, 1)),
-        &Transfers::Many(count, _) => (0..count)
-            .for_each(|n| report_transfer(c, transfers.get(n).as_ref(), dxpl, diverted, (n as u64, count as u64))),
+        &Transfers::Many(count, _) => report_transfers(c, transfers, dxpl, count),
+    }
+}
+
+#[inline(never)]
+fn report_transfers(c: &Context, transfers: &Transfers, dxpl: Id, count: usize) {
+    let shares = if c.result < 0 { 1 } else { count };
+    for n in 0..shares {
+        let transfer = (c.result >= 0).then(|| transfers.get(n)).flatten();
+        report_transfer(c, transfer.as_ref(), dxpl, false, (n as u64, shares as u64));
     }
 }
 
 /// The `n`th of a call's `count` transfers gets that share of its time.
-#[inline(never)]
+#[inline(always)]
 fn report_transfer(c: &Context, transfer: Option<&Transfer>, dxpl: Id, diverted: bool, (n, count): (u64, u64)) {
     let mut call = call_of(c);
     if count > 1 {
