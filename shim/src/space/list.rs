@@ -19,15 +19,19 @@ impl List {
     /// Makes it the points of these coordinates, which go in the order given. `None` if there is no memory for them.
     /// The runs are right only if the bounds fit `extent`.
     pub fn set_points(&mut self, coordinates: &[u64], extent: &[u64]) -> Option<()> {
-        let (rank, points) = (extent.len(), coordinates.chunks_exact(extent.len()));
-        let on = |axis: usize| points.clone().map(move |point| point[axis]);
-        let start = dims(rank, |axis| on(axis).min().unwrap_or(0));
-        let count = dims(rank, |axis| (on(axis).max().unwrap_or(0) - start[axis]).saturating_add(1));
-        (self.count, self.bounds, self.kind) = (points.len() as u64, Region { start, count }, selection::POINTS);
+        let (rank, count) = (extent.len(), coordinates.len() / extent.len());
         self.runs.clear();
-        self.runs.try_reserve(points.len()).ok()?;
-        let step = |offset: u64, (at, length): (&u64, &u64)| offset.wrapping_mul(*length).wrapping_add(*at);
-        self.runs.extend(points.map(|point| Run { start: point.iter().zip(extent).fold(0, step), len: 1 }));
+        self.runs.try_reserve(count).ok()?;
+        self.runs.resize(count, Run { start: 0, len: 1 });
+        (self.count, self.bounds, self.kind) = (count as u64, Region::whole(extent), selection::POINTS);
+        for (axis, &length) in extent.iter().enumerate() {
+            let (mut first, mut last) = (u64::MAX, 0);
+            for (run, point) in self.runs.iter_mut().zip(coordinates.chunks_exact(rank)) {
+                run.start = run.start.wrapping_mul(length).wrapping_add(point[axis]);
+                (first, last) = (first.min(point[axis]), last.max(point[axis]));
+            }
+            (self.bounds.start[axis], self.bounds.count[axis]) = (first, last.wrapping_sub(first).saturating_add(1));
+        }
         self.join_neighbours();
         Some(())
     }
