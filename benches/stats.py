@@ -29,7 +29,8 @@ def numpy_speed(dtype: str, case: str, side: int) -> float:
     if case != "plain":
         pattern[rng.random(pattern.size) < 0.01] = np.nan if case == "nan" else 120
     values = np.resize(pattern, side**3)
-    return values.nbytes / min(timeit.repeat(lambda: numpy_stats(values, case), number=1, repeat=2 if side > 128 else 20)) / 1e9
+    times = timeit.repeat(lambda: numpy_stats(values, case), number=1, repeat=2 if side > 128 else 20)
+    return values.nbytes / min(times) / 1e9
 
 
 def main() -> None:
