@@ -30,7 +30,10 @@ function statusOf(state, link) {
   if (!state) return ["Connecting", "plain"];
   if (state.writers === 0) return state.fields > 0 ? ["No process is writing", "warn"] : ["Waiting", "plain"];
   const silence = state.age !== null && state.age > QUIET && `last frame ${duration(state.age)} ago`;
-  return [dotted(state.replay ? "Replay" : "Live", state.writers > 1 && counted(state.writers, "writer"), silence), "good"];
+  return [
+    dotted(state.replay ? "Replay" : "Live", state.writers > 1 && counted(state.writers, "writer"), silence),
+    "good",
+  ];
 }
 
 /** @param {State | null} state @param {Link} link @param {string} problem @returns {[string, string] | null} */
