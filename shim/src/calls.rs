@@ -69,26 +69,21 @@ fn object(library: &Library, id: Id) -> u64 {
 /// Reports a call that moves no dataset's values.
 #[inline]
 pub fn observe(c: &Context) {
-    if c.ticks.0 != 0 {
-        report(c);
+    #[inline(never)]
+    fn apart(c: &Context) {
+        observe_here(c);
     }
-}
-
-#[inline(never)]
-fn report(c: &Context) {
-    report_here(c);
+    if c.ticks.0 != 0 {
+        apart(c);
+    }
 }
 
 /// [`observe`] as part of a hook that is called often, where all that does not concern that hook falls away.
 #[inline(always)]
 pub fn observe_here(c: &Context) {
-    if c.ticks.0 != 0 {
-        report_here(c);
+    if c.ticks.0 == 0 {
+        return;
     }
-}
-
-#[inline(always)]
-fn report_here(c: &Context) {
     let (library, mut call) = (c.library, call_of(c));
     let family = c.hook.name.as_bytes()[2];
     if family == b'A' && matches!(c.hook.action, Action::Read | Action::Write) && c.result >= 0 {

@@ -98,12 +98,7 @@ impl Handle {
 }
 
 pub fn place(file: &File, path: &[u8]) -> Place {
-    Place { file: file.name.clone(), path: shared_text(path) }
-}
-
-#[inline]
-pub fn shared_text(name: &[u8]) -> Arc<str> {
-    str::from_utf8(name).map_or_else(|_| h5shim_feed::text(name).into(), Arc::from)
+    Place { file: file.name.clone(), path: h5shim_feed::text(path).into() }
 }
 
 /// The path of `name`, which may be absolute, as seen from the object at `parent`.

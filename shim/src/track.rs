@@ -5,12 +5,11 @@
 
 use crate::api::{DEFAULT, Id, Library, fetch_name};
 use crate::hooks::{Context, Numbers, Text};
-use crate::tables::{self, Creation, File, Handle, Path, TABLES, join, shared_text, with_handle};
+use crate::tables::{self, Creation, File, Handle, Path, TABLES, join, with_handle};
 use crate::{capture, divert, mode, plugins, space, stream};
 use h5shim_feed::call::Action;
 use h5shim_feed::record::Record;
-use std::ffi::{CStr, CString, c_char};
-use std::mem::MaybeUninit;
+use std::ffi::CString;
 use std::sync::Arc;
 
 /// The most references whose targets' names are remembered.
@@ -19,15 +18,9 @@ const MOST_REFERENCES: usize = 1 << 14;
 /// A file by the name that HDF5 has just opened it by.
 #[inline]
 pub fn new_file(given: &[u8], shared: bool) -> File {
-    let mut room = MaybeUninit::<[c_char; libc::PATH_MAX as usize]>::uninit();
-    // SAFETY: `getcwd` fills the room with a C string, or returns null.
-    let mut here = || unsafe {
-        let folder = libc::getcwd(room.as_mut_ptr().cast(), size_of_val(&room));
-        (!folder.is_null()).then(|| CStr::from_ptr(folder).to_bytes())
-    };
-    let folder = if given.starts_with(b"/") { Some(&b"/"[..]) } else { here() };
-    let absolute = folder.map_or_else(|| given.into(), |folder| join(folder, given));
-    File { name: shared_text(&absolute), given: Path::from_slice(given), absolute, shared, announced: 0 }
+    let folder = if given.starts_with(b"/") { Ok("/".into()) } else { std::env::current_dir() };
+    let absolute = folder.map_or_else(|_| given.into(), |folder| join(folder.as_os_str().as_encoded_bytes(), given));
+    File { name: h5shim_feed::text(&absolute).into(), given: Path::from_slice(given), absolute, shared, announced: 0 }
 }
 
 /// Whether the access properties name a driver other than the default, in an HDF5 that has MPI.

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
 /// Values are read from this many places at once, which keeps more of them on their way from memory: a third more
-/// speed. Each place has running results of its own, so that none waits for the one before.
+/// speed. Each place has a sum of its own, and every two share their extremes, which is all that the registers hold.
 const WAYS: usize = 4;
 /// How many bytes ahead memory is asked for: the processor's own prefetching stops at the end of each page.
 const AHEAD: usize = 2048;
@@ -79,7 +79,7 @@ pub fn add<'a>(kernel: Kernel, stats: &mut Stats, bytes: &'a [u8], dtype: DType,
 }
 
 /// Each way goes through a part of its own. Parts that lie a round distance apart would compete for the same places in
-/// the caches, so their length is made odd, and what that leaves over is a further chunk.
+/// the caches, so a part is cut to 23 strides past a multiple of 64, and what that leaves over is a further chunk.
 fn chunks(strides: &[[u8; STRIDE]]) -> impl Iterator<Item = Chunk<'_>> {
     const LONGEST: usize = CHUNK / WAYS / STRIDE;
     let share = strides.len() / WAYS;
