@@ -18,6 +18,41 @@ pub fn ticks() -> u64 {
     unsafe { _rdtsc() }
 }
 
+/// Gives each thread zeroed memory for a type, and defines a function that returns its address.
+///
+/// A preloaded library's memory lies at a fixed distance from the thread pointer, but stable Rust cannot be told so:
+/// `thread_local!` calls the dynamic loader each time, which is a twentieth of the cost of recording a call.
+#[macro_export]
+macro_rules! static_thread_local {
+    ($name:ident: $type:ty) => {
+        std::arch::global_asm!(
+            ".pushsection .tbss,\"awT\",@nobits",
+            ".balign {align}",
+            concat!(".globl ", stringify!($name)),
+            concat!(".hidden ", stringify!($name)),
+            concat!(stringify!($name), ": .zero {size}"),
+            ".popsection",
+            align = const align_of::<$type>(),
+            size = const size_of::<$type>(),
+        );
+
+        #[inline(always)]
+        fn $name() -> *const $type {
+            let address;
+            // SAFETY: the "initial exec" sequence of the x86-64 ABI, whose result never changes within a thread.
+            unsafe {
+                std::arch::asm!(
+                    "mov {0}, qword ptr fs:0",
+                    concat!("add {0}, qword ptr [rip + ", stringify!($name), "@gottpoff]"),
+                    out(reg) address,
+                    options(pure, nomem, nostack),
+                );
+            }
+            address
+        }
+    };
+}
+
 /// Starts to fetch a cache line that is about to be written.
 #[inline]
 pub fn prefetch_for_write(address: *const u8) {

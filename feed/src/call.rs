@@ -44,6 +44,17 @@ pub struct Call {
     pub flags: u8,
 }
 
+/// A [`crate::record::Record::Object`] as the shim has it, which the writer sends without encoding or allocating.
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'a> {
+    pub id: u64,
+    pub file: &'a str,
+    pub path: &'a [u8],
+    /// Empty, unless it is a chunked dataset.
+    pub chunk: &'a [u64],
+    pub shared: bool,
+}
+
 /// The kinds of selection.
 pub mod selection {
     /// The name of each kind, by its number.

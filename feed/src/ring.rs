@@ -4,8 +4,8 @@
 
 use crate::arch;
 use crate::board::Line;
-use crate::call::Call;
-use crate::record::Record;
+use crate::call::{Call, Name};
+use crate::record::{Place, Record};
 use crate::shm::{self, Mapping};
 use bytemuck::{Pod, Zeroable};
 use std::fs::File;
@@ -40,17 +40,88 @@ pub struct Counters {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Header {
-    sequence: u64,
-    /// The record's length, or [`CALL`] or [`WRAP`].
+    /// A record's place in the order of all writers' records. Of a name or its end, the object's id.
+    number: u64,
+    /// The record's length, or one of the kinds below.
     record: u32,
     /// The payload's length, or [`POOLED`] plus its first page in the pool.
     payload: u32,
 }
 
-const CALL: u32 = u32::MAX;
 /// The rest of the ring is unused; go on at its start.
-const WRAP: u32 = u32::MAX - 1;
+const WRAP: u32 = u32::MAX;
+/// What recording sends all the time is not encoded, and has no place in the order. The payload is a [`Call`].
+const CALL: u32 = WRAP - 1;
+/// The payload is a [`NameHead`], the chunk's shape, the file and the path.
+const NAME: u32 = WRAP - 2;
+/// There is no payload.
+const FORGET: u32 = WRAP - 3;
 const POOLED: u32 = 1 << 31;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct NameHead {
+    file_len: u32,
+    chunk_len: u16,
+    shared: u16,
+}
+
+/// An entry that is not encoded.
+#[derive(Clone, Copy, Debug)]
+pub enum Plain<'a> {
+    Call(&'a Call),
+    Name(Name<'a>),
+    /// A [`Record::Forget`].
+    Forget(u64),
+}
+
+impl Plain<'_> {
+    #[inline(always)]
+    fn payload_len(&self) -> usize {
+        match self {
+            Plain::Call(_) => size_of::<Call>(),
+            Plain::Name(name) => size_of::<NameHead>() + size_of_val(name.chunk) + name.file.len() + name.path.len(),
+            Plain::Forget(_) => 0,
+        }
+    }
+
+    /// The bytes that it takes in the ring.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        entry_size(0, self.payload_len())
+    }
+
+    #[inline(always)]
+    fn write(&self, body: &mut [u8]) -> Header {
+        let (number, record) = match *self {
+            Plain::Call(call) => {
+                body.copy_from_slice(bytemuck::bytes_of(call));
+                (0, CALL)
+            }
+            Plain::Name(Name { id, file, path, chunk, shared }) => {
+                let (mut rest, chunk) = (body, bytemuck::cast_slice(chunk));
+                let head =
+                    NameHead { file_len: file.len() as u32, chunk_len: chunk.len() as u16, shared: shared.into() };
+                for part in [bytemuck::bytes_of(&head), chunk, file.as_bytes(), path] {
+                    rest.split_off_mut(..part.len()).expect("the entry has room").copy_from_slice(part);
+                }
+                (id, NAME)
+            }
+            Plain::Forget(id) => (id, FORGET),
+        };
+        Header { number, record, payload: self.payload_len() as u32 }
+    }
+}
+
+fn read_name(id: u64, payload: &[u8]) -> Option<Record> {
+    let (head, rest) = payload.split_at_checked(size_of::<NameHead>())?;
+    let head: NameHead = bytemuck::pod_read_unaligned(head);
+    let (chunk, rest) = rest.split_at_checked(head.chunk_len.into())?;
+    let (file, path) = rest.split_at_checked(head.file_len as usize)?;
+    let chunk = (!chunk.is_empty()).then(|| chunk.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect());
+    let place = Place { file: crate::text(file).into(), path: crate::text(path).into() };
+    Some(Record::Object { id, place, chunk, shared: head.shared != 0 })
+}
 
 /// Where a record's values are.
 #[derive(Clone, Copy, Debug)]
@@ -137,15 +208,25 @@ impl Producer {
         self.written.wrapping_sub(self.read) <= most || self.unread() <= most
     }
 
-    /// Needs [`Producer::has_room`].
-    #[inline(always)]
-    fn push(&mut self, size: usize, fill: impl FnOnce(&mut [u8]) -> Header) {
+    /// The position up to which entries fit without a wrap, or another look at the hub.
+    pub fn free_until(&self) -> u64 {
+        self.read.wrapping_add(CAPACITY as u64).min(self.written + self.to_end() as u64)
+    }
+
+    /// Goes on at the ring's start, if an entry of `size` bytes does not fit before its end. Needs
+    /// [`Producer::has_room`].
+    #[inline]
+    pub fn wrap_for(&mut self, size: usize) {
         if size > self.to_end() {
-            let wrap = Header { sequence: 0, record: WRAP, payload: 0 };
+            let wrap = Header { number: 0, record: WRAP, payload: 0 };
             // SAFETY: positions are multiples of the header's size, and the hub has read this part.
             unsafe { self.ring.at(self.written, ALIGN).cast::<Header>().write(wrap) };
             self.written += self.to_end() as u64;
         }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, size: usize, fill: impl FnOnce(&mut [u8]) -> Header) {
         // SAFETY: the hub has read this part, and does not look at it again until `written` passes it.
         let entry = unsafe { std::slice::from_raw_parts_mut(self.ring.at(self.written, size), size) };
         let (header, body) = entry.split_at_mut(ALIGN);
@@ -155,27 +236,31 @@ impl Producer {
         // The hub's core has these lines from the last lap, and the next entry would wait for them.
         (0..size.min(4096))
             .step_by(64)
-            .for_each(|at| arch::prefetch_for_write(self.ring.at(self.written + (at + 128) as u64, 0)));
+            .for_each(|at| arch::prefetch_for_write(body.as_ptr_range().end.wrapping_add(at + 128)));
     }
 
+    /// The entry must end by [`Producer::free_until`].
     #[inline(always)]
-    pub fn push_call(&mut self, call: Call) {
-        self.push(entry_size(size_of::<Call>(), 0), |body| {
-            body.copy_from_slice(bytemuck::bytes_of(&call));
-            Header { sequence: 0, record: CALL, payload: 0 }
-        });
+    pub fn push_plain(&mut self, entry: Plain) {
+        self.push(
+            entry.size(),
+            #[inline(always)]
+            |body| entry.write(body),
+        );
     }
 
-    /// Queues an encoded record. `fill` writes an inline payload of the length given.
+    /// Queues an encoded record. `fill` writes an inline payload of the length given. Needs [`Producer::has_room`].
     pub fn push_record(&mut self, record: &[u8], sequence: u64, payload: Payload<usize>, fill: impl FnOnce(&mut [u8])) {
         let (inline, payload) = match payload {
             Payload::Inline(len) => (len, len as u32),
             Payload::Pooled(page) => (0, POOLED | page as u32),
         };
-        self.push(entry_size(record.len(), inline), |body| {
+        let size = entry_size(record.len(), inline);
+        self.wrap_for(size);
+        self.push(size, |body| {
             body[..record.len()].copy_from_slice(record);
             fill(&mut body[record.len().next_multiple_of(ALIGN)..][..inline]);
-            Header { sequence, record: record.len() as u32, payload }
+            Header { number: sequence, record: record.len() as u32, payload }
         });
     }
 }
@@ -255,6 +340,7 @@ impl Consumer {
             let size = match header.record {
                 WRAP => to_end,
                 CALL => entry_size(size_of::<Call>(), 0),
+                NAME | FORGET => entry_size(0, header.payload as usize),
                 len => entry_size(len as usize, if header.payload < POOLED { header.payload as usize } else { 0 }),
             };
             let unread = self.written.wrapping_sub(self.read);
@@ -268,10 +354,10 @@ impl Consumer {
         }
     }
 
-    /// The sequence number of the next entry. That of a call is 0.
+    /// The sequence number of the next entry. That of a [`Plain`] one is 0.
     #[inline]
     pub fn peek(&mut self) -> Result<Option<u64>, Garbage> {
-        Ok(self.header()?.map(|(header, _)| header.sequence))
+        Ok(self.header()?.map(|(header, _)| if header.record < FORGET { header.number } else { 0 }))
     }
 
     /// Shows the next entry to `take`, then gives its room back to the writer.
@@ -281,18 +367,25 @@ impl Consumer {
         // SAFETY: `header` has checked the bounds. A writer that changes the bytes now spoils only its own values:
         // the record is copied before it is decoded.
         let body = &unsafe { std::slice::from_raw_parts(self.ring.at(self.read, size), size) }[ALIGN..];
-        let entry = if header.record == CALL {
-            Entry::Call(bytemuck::pod_read_unaligned(body))
-        } else {
-            let len = header.record as usize;
-            body[..len].clone_into(&mut self.scratch);
-            let payload = match header.payload {
-                POOLED.. => Payload::Pooled((header.payload - POOLED) as usize),
-                inline => Payload::Inline(&body[len.next_multiple_of(ALIGN)..][..inline as usize]),
-            };
-            let record = postcard::from_bytes(&self.scratch).map_err(|_| Garbage)?;
-            self.counters().taken.0.store(self.read + size as u64, Release);
-            Entry::Record(record, payload)
+        let bare = |record| Entry::Record(record, Payload::Inline(&[]));
+        let entry = match header.record {
+            CALL => Entry::Call(bytemuck::pod_read_unaligned(body)),
+            NAME => {
+                body[..header.payload as usize].clone_into(&mut self.scratch);
+                bare(read_name(header.number, &self.scratch).ok_or(Garbage)?)
+            }
+            FORGET => bare(Record::Forget { id: header.number }),
+            len => {
+                let len = len as usize;
+                body[..len].clone_into(&mut self.scratch);
+                let payload = match header.payload {
+                    POOLED.. => Payload::Pooled((header.payload - POOLED) as usize),
+                    inline => Payload::Inline(&body[len.next_multiple_of(ALIGN)..][..inline as usize]),
+                };
+                let record = postcard::from_bytes(&self.scratch).map_err(|_| Garbage)?;
+                self.counters().taken.0.store(self.read + size as u64, Release);
+                Entry::Record(record, payload)
+            }
         };
         let taken = take(entry);
         self.read += size as u64;

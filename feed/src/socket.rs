@@ -11,7 +11,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
 /// Changes with anything that a shim and a hub of different releases would read differently.
-pub const PROTOCOL: u8 = 1;
+pub const PROTOCOL: u8 = 2;
 /// The longest name of a feed.
 pub const LONGEST_NAME: usize = 80;
 const MOST_FILES: usize = 4;

@@ -1,11 +1,10 @@
 //! The writer's end of the feed. Once connected it holds no descriptor, so the program may close all of its own.
 
 use crate::board::Board;
-use crate::call::Call;
 use crate::filter::Demand;
 use crate::pool::{Lease, Pool};
 use crate::record::Record;
-use crate::ring::{self, Payload, Producer};
+use crate::ring::{self, Payload, Plain, Producer};
 use crate::socket;
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -20,6 +19,7 @@ pub const PIECE: usize = 256 << 10;
 /// The hub looks at the rings every few milliseconds by itself. A wake-up costs about 10 µs, so it takes a quarter of
 /// the ring to earn one, or a payload of the first size; or of the second, if a sink is waiting to show it.
 const URGENT: [usize; 2] = [512 << 10, 16 << 10];
+const UNWATCHED: u64 = ring::CAPACITY as u64 / 4;
 
 /// Why something was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct Writer {
     scratch: Vec<u8>,
     /// The ring's position at the last wake-up.
     woken_at: u64,
+    /// Up to this position a [`Plain`] entry needs no wait, wrap or wake-up.
+    clear_until: u64,
     /// The hub's progress when it was left behind. Nobody waits for it until that changes.
     stalled_at: Option<u64>,
     is_watched: bool,
@@ -56,6 +58,16 @@ impl postcard::ser_flavors::Flavor for Bytewise<'_> {
     #[inline(always)]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
         self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        if bytes.len() > 4 {
+            self.0.extend_from_slice(bytes);
+        } else {
+            bytes.iter().for_each(|&byte| self.0.push(byte));
+        }
         Ok(())
     }
 
@@ -88,6 +100,7 @@ impl Writer {
             pool: pool.and_then(|file| Pool::open(file).ok()),
             scratch: Vec::new(),
             woken_at: 0,
+            clear_until: 0,
             stalled_at: None,
             is_watched: false,
         })
@@ -152,7 +165,7 @@ impl Writer {
             idle = if now == progress { idle + nap } else { Duration::ZERO };
             progress = now;
             if idle > Duration::from_millis(self.board.patience_ms.load(Relaxed)) {
-                self.stalled_at = Some(progress);
+                (self.stalled_at, self.clear_until) = (Some(progress), 0);
                 break Err(Unsent::Stalled);
             }
         };
@@ -202,33 +215,57 @@ impl Writer {
 
     #[inline]
     fn sent(&mut self, len: usize) {
-        if len >= URGENT[usize::from(self.is_watched)]
-            || self.ring.position() - self.woken_at > ring::CAPACITY as u64 / 4
-        {
+        if len >= URGENT[usize::from(self.is_watched)] || self.ring.position() - self.woken_at > UNWATCHED {
             self.woken_at = self.ring.position();
             self.board.wake();
         }
     }
 
+    /// Sends an entry if that needs no wait. Otherwise gives the size to pass to [`Writer::make_room`].
+    #[inline(always)]
+    pub fn try_send(&mut self, entry: Plain) -> Result<(), usize> {
+        if self.ring.position() + entry.size() as u64 > self.clear_until {
+            return Err(entry.size());
+        }
+        self.ring.push_plain(entry);
+        Ok(())
+    }
+
     /// A call that cannot be sent is counted.
     #[inline(always)]
-    pub fn send_call(&mut self, call: Call) -> Result<(), Unsent> {
-        let room = self.wait_for(|writer| writer.ring.has_room(ring::entry_size(size_of::<Call>(), 0)).then_some(()));
-        room.inspect_err(|_| _ = self.counters().lost_calls.fetch_add(1, Relaxed))?;
-        self.ring.push_call(call);
-        self.sent(0);
+    pub fn send_plain(&mut self, entry: Plain) -> Result<(), Unsent> {
+        while let Err(size) = self.try_send(entry) {
+            let lost = u64::from(matches!(entry, Plain::Call(_)));
+            self.make_room(size).inspect_err(|_| _ = self.counters().lost_calls.fetch_add(lost, Relaxed))?;
+        }
         Ok(())
+    }
+
+    /// After this, [`Writer::try_send`] takes an entry of `size` bytes.
+    #[cold]
+    #[inline(never)]
+    pub fn make_room(&mut self, size: usize) -> Result<(), Unsent> {
+        self.wait_for_room(size)?;
+        self.sent(0);
+        self.ring.wrap_for(size);
+        let next_wake_up = (self.woken_at + UNWATCHED).max(self.ring.position() + size as u64);
+        self.clear_until = self.ring.free_until().min(next_wake_up);
+        Ok(())
+    }
+
+    #[inline]
+    fn wait_for_room(&mut self, size: usize) -> Result<(), Unsent> {
+        if size > ring::LARGEST {
+            return Err(Unsent::TooLarge);
+        }
+        self.wait_for(|writer| writer.ring.has_room(size).then_some(()))
     }
 
     fn push(&mut self, record: &Record, payload: Payload<usize>, fill: impl FnOnce(&mut [u8])) -> Result<(), Unsent> {
         self.scratch.clear();
         postcard::serialize_with_flavor(record, Bytewise(&mut self.scratch)).map_err(|_| Unsent::TooLarge)?;
         let inline = if let Payload::Inline(len) = payload { len } else { 0 };
-        let size = ring::entry_size(self.scratch.len(), inline);
-        if size > ring::LARGEST {
-            return Err(Unsent::TooLarge);
-        }
-        self.wait_for(|writer| writer.ring.has_room(size).then_some(()))?;
+        self.wait_for_room(ring::entry_size(self.scratch.len(), inline))?;
         self.ring.push_record(&self.scratch, self.board.sequence.0.fetch_add(1, AcqRel), payload, fill);
         Ok(())
     }

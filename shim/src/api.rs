@@ -212,6 +212,11 @@ impl Library {
         if self.has_narrow_ids.load(Relaxed) { (word as i32).into() } else { word as Id }
     }
 
+    /// HDF5 1.8 gives a closed id to the next object of its kind.
+    pub fn reuses_ids(&self) -> bool {
+        self.has_narrow_ids.load(Relaxed)
+    }
+
     pub fn own(&self, id: Id) -> Option<Owned<'_>> {
         (id > 0).then(|| Owned(self, id))
     }
@@ -234,7 +239,15 @@ impl Library {
     /// A newer HDF5 may have ways to change a dataspace that are not hooked, so it is asked every time.
     #[inline]
     pub fn is_known(&self) -> bool {
-        self.version()[..2] <= NEWEST_KNOWN[..]
+        self.version();
+        self.was_known()
+    }
+
+    /// [`Library::is_known`] without asking HDF5, as is needed under a lock.
+    #[inline(always)]
+    pub fn was_known(&self) -> bool {
+        let [major, minor] = NEWEST_KNOWN;
+        (1..(major << 20 | (minor + 1) << 10)).contains(&self.version.load(Relaxed))
     }
 
     /// Whether some code belongs to this copy.

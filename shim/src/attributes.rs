@@ -21,11 +21,28 @@ const MOST: usize = 256;
 /// The most objects in MPI-IO files whose attributes are kept.
 const MOST_KEPT: usize = 2048;
 
-pub fn opened(c: &Context, at: Id, owner: Text) {
+/// `space` is the dataspace that it was created with.
+pub fn opened(c: &Context, at: Id, owner: Text, space: Option<Id>) {
     let wanted = |handle: &tables::Handle| handle.file.shared || mode::any(mode::STREAM | mode::OBSERVE);
-    if let Some(handle) = track::child(c.library, at, owner.bytes()).filter(wanted) {
+    if let Some(mut handle) = track::child(c.library, at, owner.bytes()).filter(wanted) {
+        handle.cells = space.and_then(|space| cells(c.library, space));
         track::attribute(c, handle);
     }
+}
+
+fn cells(library: &Library, space: Id) -> Option<u64> {
+    library.H5Sget_simple_extent_npoints(space).try_into().ok()
+}
+
+/// The bytes of an attribute in a type. Asking for its dataspace makes a copy, which costs a tenth of creating it.
+pub fn size(library: &Library, attribute: Id, datatype: Id) -> Option<u64> {
+    let known = with_handle(library, attribute, |handle| handle.cells).flatten();
+    let cells = known.or_else(|| {
+        let cells = cells(library, library.own(library.H5Aget_space(attribute))?.1);
+        with_handle(library, attribute, |handle| handle.cells = cells);
+        cells
+    })?;
+    cells.checked_mul(library.H5Tget_size(datatype).try_into().ok()?)
 }
 
 /// After `H5Awrite` and `H5Aread`.
@@ -41,7 +58,7 @@ pub fn passed(c: &Context, attribute: Id, datatype: Id, buffer: usize) {
     library.quietly(|| {
         // SAFETY: `fetch_name` passes a buffer and its size.
         let name = fetch_name(|name, size| unsafe { library.H5Aget_name(attribute, size, name) })?;
-        let len = size_of_attribute(library, library.own(library.H5Aget_space(attribute))?.1, datatype)?;
+        let len = worth_reading(size(library, attribute, datatype)?)?;
         // SAFETY: HDF5 has just read or filled these bytes.
         let bytes = unsafe { std::slice::from_raw_parts(buffer as *const u8, len) };
         let owner = Owner { library, at: attribute, file: &file, path: &path };
@@ -81,8 +98,7 @@ fn keep(place: &Place, change: impl FnOnce(&mut Vec<(String, Value)>)) {
     }
 }
 
-fn size_of_attribute(library: &Library, space: Id, datatype: Id) -> Option<usize> {
-    let len = library.H5Sget_simple_extent_npoints(space).checked_mul(library.H5Tget_size(datatype))?;
+fn worth_reading(len: u64) -> Option<usize> {
     usize::try_from(len).ok().filter(|len| (1..=LARGEST).contains(len))
 }
 
@@ -157,7 +173,8 @@ impl Owner<'_> {
                 library.own(library.H5Aopen_by_name(self.at, (&path).into(), name.into(), DEFAULT, DEFAULT))?;
             let (datatype, space) =
                 (library.own(library.H5Aget_type(attribute.1))?, library.own(library.H5Aget_space(attribute.1))?);
-            let mut bytes = vec![0; size_of_attribute(library, space.1, datatype.1)?];
+            let len = cells(library, space.1)?.checked_mul(library.H5Tget_size(datatype.1).try_into().ok()?)?;
+            let mut bytes = vec![0; worth_reading(len)?];
             // SAFETY: the buffer holds the attribute in its own type, and what HDF5 allocates for it is given back once.
             unsafe {
                 (library.H5Aread(attribute.1, datatype.1, bytes.as_mut_ptr()) >= 0).then_some(())?;

@@ -18,6 +18,7 @@ mod plugins;
 mod space;
 mod stream;
 mod tables;
+mod thread;
 mod track;
 mod types;
 
@@ -71,7 +72,7 @@ extern "C" fn in_child() {
         plugins::reset();
     }
     capture::reset();
-    calls::reset();
+    thread::Thread::this().learn();
 }
 
 /// Each library's `_init` calls this after relocation and before its constructors: that is the notice of a load.

@@ -4,6 +4,7 @@ use crate::api::{Id, Library};
 use crate::capture::{Facts, Reason, Write, read_back, try_buffer};
 use crate::lock::{Lock, Locked};
 use crate::tables::{self, File};
+use crate::thread::Thread;
 use crate::{guard, mode};
 use h5shim_feed::config::{Config, Entry};
 use h5shim_feed::filter::glob_matches;
@@ -181,7 +182,7 @@ pub fn file_closed(number: u64) {
 /// At exit.
 pub extern "C" fn finish_all() {
     // A plugin may itself have called `exit`.
-    if mode::any(mode::PLUGINS) && !guard::is_inside() {
+    if mode::any(mode::PLUGINS) && !Thread::this().is_inside.get() {
         guard::shielded(|| STATE.lock_within(LONGEST_WAIT).map(|mut state| state.finish(|_| true)));
     }
 }

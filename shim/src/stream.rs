@@ -10,6 +10,7 @@ use h5shim_feed::call::{Call, Function};
 use h5shim_feed::filter::Demand;
 use h5shim_feed::identity::{self, Rank};
 use h5shim_feed::record::{Place, Process, Record};
+use h5shim_feed::ring::Plain;
 use h5shim_feed::socket::{self, Role};
 use h5shim_feed::writer::{Unsent, Writer};
 use rustc_hash::FxHashSet;
@@ -264,11 +265,16 @@ pub fn send(record: &Record) -> bool {
 }
 
 #[inline(always)]
-pub fn send_call(call: Call) {
+pub fn send_call(call: &Call) {
     with(
         #[inline(always)]
-        |connection| connection.writer.send_call(call),
+        |connection| connection.writer.send_plain(Plain::Call(call)),
     );
+}
+
+/// Nothing will refer to an object's id again.
+pub fn forget(id: u64) {
+    with(|connection| connection.writer.send_plain(Plain::Forget(id)));
 }
 
 pub fn count_lost_write() {

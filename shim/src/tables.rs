@@ -50,6 +50,8 @@ pub struct Handle {
     pub given: Vec<u8>,
     /// `path` is made up: the object was opened by address, or has no link yet.
     pub is_nameless: bool,
+    /// How many cells an attribute has, once that is known.
+    pub cells: Option<u64>,
     pub dataset: DatasetState,
 }
 
@@ -73,6 +75,16 @@ pub struct MemoryType {
     pub size: u64,
     /// It is not the type in the file.
     pub converts: bool,
+    /// It is one of HDF5's own, which nobody can change or close.
+    pub is_predefined: bool,
+}
+
+impl DatasetState {
+    /// Its extent, unless that may have changed. `resizes` is [`Tables::resizes`].
+    #[inline(always)]
+    pub fn extent(&self, resizes: u64) -> Option<&[u64]> {
+        self.extent.as_ref().filter(|known| known.1 == resizes).map(|known| &known.0[..])
+    }
 }
 
 /// The arguments with which this handle's dataset was created.
@@ -89,7 +101,17 @@ impl Handle {
     #[inline]
     pub fn new(file: Arc<File>, path: Path) -> Handle {
         let dataset = DatasetState::default();
-        Handle { file, path, serial: 0, references: 1, named_in: 0, given: Vec::new(), is_nameless: false, dataset }
+        Handle {
+            file,
+            path,
+            serial: 0,
+            references: 1,
+            named_in: 0,
+            given: Vec::new(),
+            is_nameless: false,
+            cells: None,
+            dataset,
+        }
     }
 
     pub fn place(&self) -> Place {

@@ -8,7 +8,6 @@ use crate::hooks::{Context, Numbers, Text};
 use crate::tables::{self, Creation, File, Handle, Path, TABLES, join, with_handle};
 use crate::{capture, divert, mode, plugins, space, stream};
 use h5shim_feed::call::Action;
-use h5shim_feed::record::Record;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -247,7 +246,7 @@ pub fn moved(c: &Context, at: Id, from: Text, to_at: Id, to: Text) {
 #[inline]
 fn release(handle: Handle) {
     if handle.named_in != 0 || handle.dataset.facts.as_ref().is_some_and(|facts| facts.is_described()) {
-        stream::send(&Record::Forget { id: handle.serial });
+        stream::forget(handle.serial);
     }
 }
 

@@ -135,7 +135,7 @@ impl Plan {
 #[inline(always)]
 pub fn write(c: &mut Context, transfers: Transfers, dxpl: Id) -> Word {
     if mode::any(mode::CAPTURE) {
-        return capture(c, &transfers, dxpl);
+        return c.apart(|c| capture(c, &{ transfers }, dxpl));
     }
     let word = c.call(c.arguments);
     guard::shielded(|| calls::observe_transfers(c, &transfers, dxpl, false));
@@ -193,7 +193,7 @@ pub fn release(library: &Library, dataset: Id, held: Vec<Held>) {
 }
 
 /// The hook of every call that reads datasets.
-#[inline]
+#[inline(always)]
 pub fn read(c: &mut Context, transfers: Transfers, dxpl: Id) -> Word {
     // The call is made in any case, since other ranks may be waiting in it.
     let word = c.call(c.arguments);

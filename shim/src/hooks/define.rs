@@ -86,8 +86,8 @@ macro_rules! hooks {
     (@Address $context:ident, $word:ident) => { $word };
     (@Text $context:ident, $word:ident) => { Text($word) };
     (@Numbers $context:ident, $word:ident) => { Numbers($word) };
-    (@work $context:ident) => { $context.then(&|_| ()) };
-    (@work $context:ident then |$c:ident| $work:expr) => { $context.then(&|$c| { $work; }) };
+    (@work $context:ident) => { $context.then(|_| ()) };
+    (@work $context:ident then |$c:ident| $work:expr) => { $context.then(|$c| { $work; }) };
     (@work $context:ident around |$c:ident| $work:expr) => {{
         let $c = &mut $context;
         $work

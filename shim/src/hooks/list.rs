@@ -117,18 +117,18 @@ hooks! {
 
     // Attributes
     H5Acreate1(at: Id, name: Text, datatype: Id, space: Id, acpl: Id) -> Id, Create, ATTRIBUTES
-        => then |c| attributes::opened(c, at, Text(0));
+        => then |c| attributes::opened(c, at, Text(0), Some(space));
     H5Acreate2(at: Id, name: Text, datatype: Id, space: Id, acpl: Id, aapl: Id) -> Id, Create, ATTRIBUTES
-        => then |c| attributes::opened(c, at, Text(0));
+        => then |c| attributes::opened(c, at, Text(0), Some(space));
     H5Acreate_by_name(at: Id, owner: Text, name: Text, datatype: Id, space: Id, acpl: Id, aapl: Id, lapl: Id) -> Id, Create, ATTRIBUTES
-        => then |c| attributes::opened(c, at, owner);
-    H5Aopen(at: Id, name: Text, aapl: Id) -> Id, Open, ATTRIBUTES => then |c| attributes::opened(c, at, Text(0));
-    H5Aopen_name(at: Id, name: Text) -> Id, Open, ATTRIBUTES => then |c| attributes::opened(c, at, Text(0));
-    H5Aopen_idx(at: Id, n: Int) -> Id, Open, ATTRIBUTES => then |c| attributes::opened(c, at, Text(0));
+        => then |c| attributes::opened(c, at, owner, Some(space));
+    H5Aopen(at: Id, name: Text, aapl: Id) -> Id, Open, ATTRIBUTES => then |c| attributes::opened(c, at, Text(0), None);
+    H5Aopen_name(at: Id, name: Text) -> Id, Open, ATTRIBUTES => then |c| attributes::opened(c, at, Text(0), None);
+    H5Aopen_idx(at: Id, n: Int) -> Id, Open, ATTRIBUTES => then |c| attributes::opened(c, at, Text(0), None);
     H5Aopen_by_name(at: Id, owner: Text, name: Text, aapl: Id, lapl: Id) -> Id, Open, ATTRIBUTES
-        => then |c| attributes::opened(c, at, owner);
+        => then |c| attributes::opened(c, at, owner, None);
     H5Aopen_by_idx(at: Id, owner: Text, index: Int, order: Int, n: Size, aapl: Id, lapl: Id) -> Id, Open, ATTRIBUTES
-        => then |c| attributes::opened(c, at, owner);
+        => then |c| attributes::opened(c, at, owner, None);
     H5Awrite(attribute: Id, datatype: Id, buffer: Address) -> Int, Write, STREAM | SHARED
         => then |c| attributes::passed(c, attribute, datatype, buffer);
     H5Aread(attribute: Id, datatype: Id, buffer: Address) -> Int, Read, SHARED
@@ -193,15 +193,15 @@ hooks! {
     H5Dclose_async(source: Text, function: Text, line: Int, dataset: Id, events: Id) -> Int, Close, ALWAYS
         => then |c| track::closed(c, dataset);
     H5Acreate_async(source: Text, function: Text, line: Int, at: Id, name: Text, datatype: Id, space: Id, acpl: Id, aapl: Id, events: Id) -> Id, Create, ATTRIBUTES
-        => then |c| attributes::opened(c, at, Text(0));
+        => then |c| attributes::opened(c, at, Text(0), Some(space));
     H5Acreate_by_name_async(source: Text, function: Text, line: Int, at: Id, owner: Text, name: Text, datatype: Id, space: Id, acpl: Id, aapl: Id, lapl: Id, events: Id) -> Id, Create, ATTRIBUTES
-        => then |c| attributes::opened(c, at, owner);
+        => then |c| attributes::opened(c, at, owner, Some(space));
     H5Aopen_async(source: Text, function: Text, line: Int, at: Id, name: Text, aapl: Id, events: Id) -> Id, Open, ATTRIBUTES
-        => then |c| attributes::opened(c, at, Text(0));
+        => then |c| attributes::opened(c, at, Text(0), None);
     H5Aopen_by_name_async(source: Text, function: Text, line: Int, at: Id, owner: Text, name: Text, aapl: Id, lapl: Id, events: Id) -> Id, Open, ATTRIBUTES
-        => then |c| attributes::opened(c, at, owner);
+        => then |c| attributes::opened(c, at, owner, None);
     H5Aopen_by_idx_async(source: Text, function: Text, line: Int, at: Id, owner: Text, index: Int, order: Int, n: Size, aapl: Id, lapl: Id, events: Id) -> Id, Open, ATTRIBUTES
-        => then |c| attributes::opened(c, at, owner);
+        => then |c| attributes::opened(c, at, owner, None);
     H5Awrite_async(source: Text, function: Text, line: Int, attribute: Id, datatype: Id, buffer: Address, events: Id) -> Int, Write, STREAM | SHARED
         => then |c| attributes::passed(c, attribute, datatype, buffer);
     H5Aread_async(source: Text, function: Text, line: Int, attribute: Id, datatype: Id, buffer: Address, events: Id) -> Int, Read, SHARED

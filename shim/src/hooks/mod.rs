@@ -10,6 +10,7 @@ mod list;
 pub use list::{COUNT, HOOKS};
 
 use crate::api::{COPIES, Id, LIBRARIES, Library};
+use crate::thread::Thread;
 use crate::{calls, guard, loader, mode, stream, tables};
 use h5shim_feed::arch;
 use h5shim_feed::call::Action;
@@ -84,6 +85,7 @@ impl Hook {
 }
 
 /// A call in progress.
+#[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub hook: &'static Hook,
     pub library: &'static Library,
@@ -123,7 +125,7 @@ impl<'a> Context<'a> {
         if seen {
             PASSED_ON.set(usize::MAX);
         }
-        if seen || guard::is_inside() || mode::any(mode::BROKEN) {
+        if seen || Thread::this().is_inside.get() || mode::any(mode::BROKEN) {
             return false;
         }
         if self.hook.when & mode::POLL != 0 && stream::is_due() {
@@ -155,8 +157,8 @@ impl<'a> Context<'a> {
     }
 
     /// Makes the real call, then runs `work` if it succeeded, and reports the call to those who observe.
-    #[inline]
-    pub fn then(&mut self, work: &dyn Fn(&Context)) -> Word {
+    #[inline(always)]
+    pub fn then(&mut self, work: impl Fn(&Context)) -> Word {
         let word = self.call(self.arguments);
         guard::shielded(|| {
             // A call is reported while its handle is in the table.
@@ -174,11 +176,17 @@ impl<'a> Context<'a> {
         word
     }
 
-    /// The first argument that is an id.
-    #[inline]
-    pub fn first_id(&self) -> Id {
-        let at = self.hook.parameters.iter().position(|parameter| parameter.1 == Kind::Id);
-        at.map_or(0, |at| self.library.id(self.arguments[at]))
+    /// Hands a copy to code that is not part of the hook, so that the original can stay in registers.
+    #[inline(always)]
+    pub fn apart<T>(&self, work: impl FnOnce(&mut Context) -> T) -> T {
+        work(&mut { *self })
+    }
+
+    /// The `n`th of the arguments that are ids, or 0.
+    #[inline(always)]
+    pub fn nth_id(&self, n: usize) -> Id {
+        let mut ids = self.hook.parameters.iter().zip(self.arguments).filter(|(parameter, _)| parameter.1 == Kind::Id);
+        ids.nth(n).map_or(0, |(_, &word)| self.library.id(word))
     }
 }
 

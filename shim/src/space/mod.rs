@@ -13,7 +13,7 @@ use h5shim_feed::call::selection;
 use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, copied, dims, ravel, unravel};
 use h5shim_feed::{Dims, Region, Run};
 use list::List;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
 
 /// `H5S_SELECT_SET`.
@@ -86,29 +86,24 @@ impl Space {
     }
 
     #[inline]
-    pub fn count(&self) -> u64 {
+    pub fn outline(&self) -> Outline {
         match &self.cells {
-            Cells::All => cells(&self.extent).unwrap_or(u64::MAX),
-            Cells::Regular(axes) => {
-                axes.iter().fold(1, |n, axis| n.saturating_mul(axis.count.saturating_mul(axis.block)))
-            }
-            Cells::Listed(list) => list.count,
-            Cells::None => 0,
+            Cells::All => Outline::whole(&self.extent),
+            Cells::Regular(axes) => Outline::of_stripes(axes),
+            Cells::Listed(list) => Outline { count: list.count, kind: list.kind },
+            Cells::None => Outline { count: 0, kind: selection::EMPTY },
         }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.outline().count
     }
 
     /// Its kind of [`selection`].
     #[inline]
     pub fn kind(&self) -> u8 {
-        match &self.cells {
-            Cells::All => selection::ALL,
-            Cells::Regular(axes) if axes.iter().all(|axis| axis.count == 1 || axis.stride == axis.block) => {
-                selection::BOX
-            }
-            Cells::Regular(_) => selection::STRIDED,
-            Cells::Listed(list) => list.kind,
-            Cells::None => selection::EMPTY,
-        }
+        self.outline().kind
     }
 
     pub fn is_box(&self) -> bool {
@@ -182,67 +177,118 @@ impl Space {
     }
 }
 
+/// How many cells are selected, and the kind of [`selection`]. That is all that most recorded transfers need.
+#[derive(Clone, Copy)]
+pub struct Outline {
+    pub count: u64,
+    pub kind: u8,
+}
+
+impl Outline {
+    #[inline]
+    pub fn whole(extent: &[u64]) -> Outline {
+        let count = cells(extent).unwrap_or(u64::MAX);
+        Outline { count, kind: if count == 0 { selection::EMPTY } else { selection::ALL } }
+    }
+
+    #[inline(always)]
+    fn of_stripes(axes: &[Stripes]) -> Outline {
+        axes.iter().fold(Outline { count: 1, kind: selection::BOX }, |Outline { count, kind }, axis| Outline {
+            count: count.saturating_mul(axis.count.saturating_mul(axis.block)),
+            kind: if axis.count == 1 || axis.stride == axis.block { kind } else { selection::STRIDED },
+        })
+    }
+}
+
 /// A dataspace in the table.
 pub struct Entry {
     space: Space,
+    outline: Outline,
+    /// Points are listed only for those who want values. Otherwise the cells of `space` are out of date.
+    has_cells: bool,
     /// It surely has no offset. `H5Soffset_simple` sets one that outlives the selection and cannot be asked for.
     is_unshifted: bool,
 }
 
 /// Makes `axes` the `start`, `stride`, `count` and `block` of a call.
 #[inline(always)]
-fn read_stripes(axes: &mut Regular, rank: usize, [start, stride, count, block]: &[Numbers; 4]) -> Option<()> {
-    let (start, count, stride, block) = (start.get(rank)?, count.get(rank)?, stride.get(rank), block.get(rank));
-    let or_one = |numbers: Option<&[u64]>, axis: usize| numbers.map_or(1, |numbers| numbers[axis]);
-    axes.resize(rank, Stripes { start: 0, stride: 1, count: 1, block: 1 });
+fn read_stripes(axes: &mut [Stripes], [start, stride, count, block]: &[Numbers; 4]) -> Option<()> {
+    let (rank, ones) = (axes.len(), &[1; MAX_RANK][..]);
+    let (start, count) = (start.get(rank)?, count.get(rank)?);
+    let (stride, block) = (stride.get(rank).unwrap_or(ones).get(..rank)?, block.get(rank).unwrap_or(ones).get(..rank)?);
     for (a, axis) in axes.iter_mut().enumerate() {
-        *axis = Stripes { start: start[a], stride: or_one(stride, a), count: count[a], block: or_one(block, a) };
+        *axis = Stripes { start: start[a], stride: stride[a], count: count[a], block: block[a] };
     }
     Some(())
 }
 
+fn blank_stripes(rank: usize) -> Regular {
+    smallvec![Stripes { start: 0, stride: 1, count: 1, block: 1 }; rank]
+}
+
 impl Entry {
-    pub fn space(&self) -> &Space {
-        &self.space
+    #[inline(always)]
+    pub fn space(&self) -> Option<&Space> {
+        self.has_cells.then_some(&self.space)
+    }
+
+    #[inline(always)]
+    pub fn outline(&self) -> Outline {
+        self.outline
     }
 
     /// Returns whether the entry is still right.
-    #[inline]
+    #[inline(always)]
     pub fn select(&mut self, operator: i32, numbers: [Numbers; 4]) -> bool {
+        #[cold]
+        #[inline(never)]
+        fn reshape(space: &mut Space, is_empty: bool) {
+            space.cells = if is_empty { Cells::None } else { Cells::Regular(blank_stripes(space.extent.len())) };
+        }
         if !matches!(self.space.cells, Cells::Regular(_)) {
-            self.space.cells = Cells::Regular(Regular::new());
+            reshape(&mut self.space, false);
         }
         let Cells::Regular(axes) = &mut self.space.cells else { unreachable!() };
-        let is_right =
-            operator == SET && self.is_unshifted && read_stripes(axes, self.space.extent.len(), &numbers).is_some();
-        if axes.iter().any(|axis| axis.count == 0 || axis.block == 0) {
-            self.space.cells = Cells::None;
+        let axes = &mut axes[..];
+        if operator != SET || !self.is_unshifted || read_stripes(axes, &numbers).is_none() {
+            return false;
         }
-        is_right
+        (self.outline, self.has_cells) = (Outline::of_stripes(axes), true);
+        if self.outline.count == 0 {
+            reshape(&mut self.space, true);
+            self.outline.kind = selection::EMPTY;
+        }
+        true
     }
 
     /// The same for `count` points.
     pub fn select_points(&mut self, operator: i32, count: usize, points: Numbers) -> bool {
         let Space { extent, cells } = &mut self.space;
+        let points = points.get(count * extent.len()).filter(|points| !points.is_empty());
+        let Some(points) = points.filter(|_| operator == SET && self.is_unshifted) else { return false };
+        self.outline = Outline { count: count as u64, kind: selection::POINTS };
+        self.has_cells = mode::any(mode::CAPTURE);
+        if !self.has_cells {
+            return true;
+        }
         if !matches!(cells, Cells::Listed(_)) {
             *cells = Cells::Listed(Arc::default());
         }
         let Cells::Listed(list) = cells else { unreachable!() };
-        let points = points.get(count * extent.len()).filter(|points| !points.is_empty());
-        operator == SET
-            && self.is_unshifted
-            && points.zip(Arc::get_mut(list)).is_some_and(|(points, list)| list.set_points(points, extent).is_some())
+        Arc::get_mut(list).is_some_and(|list| list.set_points(points, extent).is_some())
     }
 
     pub fn select_all(&mut self) -> bool {
         self.space = Space::all(std::mem::take(&mut self.space.extent));
+        (self.outline, self.has_cells) = (self.space.outline(), true);
         true
     }
 }
 
 fn remember(library: &Library, id: Id, space: Space, is_unshifted: bool) {
     if library.is_known() {
-        TABLES.lock().of(library).spaces.insert(id, Entry { space, is_unshifted });
+        let entry = Entry { outline: space.outline(), space, has_cells: true, is_unshifted };
+        TABLES.lock().of(library).spaces.insert(id, entry);
     }
 }
 
@@ -261,11 +307,11 @@ pub fn created(c: &Context, rank: i32, extent: Numbers) {
 
 /// Makes a call that changes a dataspace. `follow` brings its entry up to date, or says that it cannot. A call that
 /// fails may have changed it too.
-#[inline]
+#[inline(always)]
 pub fn change(c: &mut Context, id: Id, follow: &impl Fn(&mut Entry) -> bool) -> Word {
     let word = c.call(c.arguments);
     guard::shielded(|| {
-        calls::observe_here(c);
+        calls::observe(c);
         let mut all = TABLES.lock();
         let spaces = &mut all.of(c.library).spaces;
         if spaces.get_mut(&id).is_some_and(|entry| c.result < 0 || !follow(entry)) && !guard::fault("stale") {
@@ -307,8 +353,7 @@ pub fn known_extent(library: &Library, id: Id) -> Option<(Dims, u64)> {
 fn cached_extent(library: &Library, dataset: Id) -> Option<Dims> {
     let mut all = TABLES.lock();
     let tables = all.of(library);
-    let (extent, resizes) = tables.handles.get(&dataset)?.dataset.extent.as_ref()?;
-    (*resizes == tables.resizes).then(|| copied(extent))
+    tables.handles.get(&dataset)?.dataset.extent(tables.resizes).map(copied)
 }
 
 /// The extent of a dataspace, and the largest that it may grow to. That of a null dataspace is `[0]`.
@@ -341,7 +386,7 @@ pub enum Detail {
 /// What a dataspace selects.
 #[inline]
 pub fn describe(library: &Library, id: Id, detail: Detail) -> Option<Space> {
-    let cached = TABLES.lock().of(library).spaces.get(&id).map(|entry| entry.space.clone());
+    let cached = TABLES.lock().of(library).spaces.get(&id).and_then(|entry| entry.space().cloned());
     cached.or_else(|| learn(library, id, detail))
 }
 
@@ -381,8 +426,8 @@ pub fn selected_in_plist(c: &Context, dxpl: Id, rank: i32, operator: i32, number
     if operator == SET {
         hyperslabs.clear();
     }
-    let mut axes = Regular::new();
-    hyperslabs.extend(read_stripes(&mut axes, rank as usize, &numbers).map(|()| Hyperslab(operator, axes)));
+    let mut axes = blank_stripes(rank as usize);
+    hyperslabs.extend(read_stripes(&mut axes, &numbers).map(|()| Hyperslab(operator, axes)));
 }
 
 pub fn plist_copied(c: &Context, plist: Id) {
