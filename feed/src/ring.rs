@@ -2,7 +2,7 @@
 //!
 //! An entry counts only once it is whole, so a writer that is killed leaves nothing torn.
 
-use crate::arch;
+use crate::arch::{self, PAGE};
 use crate::board::Line;
 use crate::call::{Call, Name};
 use crate::record::{Place, Record};
@@ -20,6 +20,8 @@ pub const CAPACITY: usize = 2 << 20;
 pub const LARGEST: usize = CAPACITY / 2 - 2 * ALIGN;
 const ALIGN: usize = 16;
 const START: usize = 4096;
+/// The kernel maps this much at once when a page is read that another process has made, but only one page for a write.
+const MAPPED_AT_ONCE: u64 = 64 << 10;
 
 /// The counters at the start of a ring.
 #[repr(C)]
@@ -208,15 +210,24 @@ impl Producer {
         self.written.wrapping_sub(self.read) <= most || self.unread() <= most
     }
 
-    /// The position up to which entries fit without a wrap, or another look at the hub.
-    pub fn free_until(&self) -> u64 {
-        self.read.wrapping_add(CAPACITY as u64).min(self.written + self.to_end() as u64)
+    /// The position up to which entries fit without a wrap, or another look at the hub. It is past an entry of `size`
+    /// bytes, which needs [`Producer::has_room`].
+    pub fn clear_for(&mut self, size: usize) -> u64 {
+        self.wrap_for(size);
+        let free_until = self.read.wrapping_add(CAPACITY as u64).min(self.written + self.to_end() as u64);
+        if self.written >= CAPACITY as u64 {
+            return free_until;
+        }
+        let last = self.ring.at(self.written + size as u64 - 1, 1);
+        // SAFETY: inside the mapping, in a part that only this end writes.
+        unsafe { last.read_volatile() };
+        free_until.min(self.written + size as u64 + MAPPED_AT_ONCE - 1 - last as u64 % MAPPED_AT_ONCE)
     }
 
     /// Goes on at the ring's start, if an entry of `size` bytes does not fit before its end. Needs
     /// [`Producer::has_room`].
     #[inline]
-    pub fn wrap_for(&mut self, size: usize) {
+    fn wrap_for(&mut self, size: usize) {
         if size > self.to_end() {
             let wrap = Header { number: 0, record: WRAP, payload: 0 };
             // SAFETY: positions are multiples of the header's size, and the hub has read this part.
@@ -239,7 +250,7 @@ impl Producer {
             .for_each(|at| arch::prefetch_for_write(body.as_ptr_range().end.wrapping_add(at + 128)));
     }
 
-    /// The entry must end by [`Producer::free_until`].
+    /// The entry must end by the position that [`Producer::clear_for`] gave.
     #[inline(always)]
     pub fn push_plain(&mut self, entry: Plain) {
         self.push(
@@ -284,6 +295,8 @@ pub struct Consumer {
     file: File,
     read: u64,
     written: u64,
+    /// The pages up to this position have been made.
+    made: u64,
     scratch: Vec<u8>,
 }
 
@@ -293,7 +306,7 @@ impl Consumer {
         let file = shm::create(c"h5shim-ring", START + CAPACITY)?;
         let theirs = File::options().read(true).write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         theirs.lock()?;
-        Ok((Consumer { ring: Ring::open(&file)?, file, read: 0, written: 0, scratch: Vec::new() }, theirs))
+        Ok((Consumer { ring: Ring::open(&file)?, file, read: 0, written: 0, made: 0, scratch: Vec::new() }, theirs))
     }
 
     pub fn counters(&self) -> &Counters {
@@ -317,6 +330,15 @@ impl Consumer {
 
     pub fn is_empty(&self) -> bool {
         self.read == self.written()
+    }
+
+    /// Makes the pages that a busy writer is coming to. A new page costs as much as recording sixty calls.
+    pub fn make_pages(&mut self) {
+        if self.read > self.made / 4 && self.made < CAPACITY as u64 {
+            let (from, to) = (self.made, (8 * self.read).next_multiple_of(PAGE as u64).min(CAPACITY as u64));
+            self.ring.0.advise(START + from as usize..START + to as usize, libc::MADV_POPULATE_WRITE);
+            self.made = to;
+        }
     }
 
     /// Gives the writer back all its room, unread. The ring cannot be read after that.

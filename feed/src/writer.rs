@@ -247,9 +247,8 @@ impl Writer {
     pub fn make_room(&mut self, size: usize) -> Result<(), Unsent> {
         self.wait_for_room(size)?;
         self.sent(0);
-        self.ring.wrap_for(size);
-        let next_wake_up = (self.woken_at + UNWATCHED).max(self.ring.position() + size as u64);
-        self.clear_until = self.ring.free_until().min(next_wake_up);
+        let free_until = self.ring.clear_for(size);
+        self.clear_until = free_until.min((self.woken_at + UNWATCHED).max(self.ring.position() + size as u64));
         Ok(())
     }
 

@@ -116,6 +116,7 @@ queries! {
     [] H5Dopen2(id: Id, name: Name, dapl: Id) -> Id;
     [] H5Dget_space(dataset: Id) -> Id;
     [] H5Dget_type(dataset: Id) -> Id;
+    [] H5Dget_offset(dataset: Id) -> Size;
     [] H5Dget_create_plist(dataset: Id) -> Id;
     [unsafe] H5Dread(dataset: Id, datatype: Id, memory: Id, file: Id, dxpl: Id, buffer: *mut u8) -> Int;
     [unsafe] H5Dvlen_reclaim(datatype: Id, space: Id, dxpl: Id, buffer: *mut u8) -> Int;

@@ -5,9 +5,10 @@
 
 use crate::api::{DEFAULT, Id, Library, fetch_name};
 use crate::hooks::{Context, Numbers, Text};
-use crate::tables::{self, Creation, File, Handle, Path, TABLES, join, with_handle};
+use crate::tables::{self, Creation, File, Handle, MemoryType, Path, TABLES, Tables, join, with_handle};
 use crate::{capture, divert, mode, plugins, space, stream};
 use h5shim_feed::call::Action;
+use h5shim_feed::region::copied;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -188,7 +189,17 @@ pub fn dataset(c: &Context, at: Id, name: Option<Text>, datatype: Id, dataspace:
     let Some(mut handle) = named.or_else(|| nameless_handle(c.library, c.result, at, None)) else { return };
     handle.dataset.creation = Some(Creation { datatype, is_plain: dcpl == DEFAULT, epoch: stream::epoch() });
     if mode::any(mode::SPACES) {
-        handle.dataset.extent = space::known_extent(c.library, dataspace);
+        // What the arguments say spares the first write its questions.
+        let (mut all, dataset) = (TABLES.lock(), &mut handle.dataset);
+        let Tables { spaces, predefined, resizes, .. } = all.of(c.library);
+        dataset.extent = spaces.get(&dataspace).map(|entry| (copied(entry.extent()), *resizes));
+        dataset.chunk = (dcpl == DEFAULT).then_some(None);
+        dataset.memory_type = predefined.get(&datatype).map(|layout| MemoryType {
+            id: datatype,
+            size: layout.size as u64,
+            converts: false,
+            is_predefined: true,
+        });
     }
     divert::dataset_created(&handle);
     insert(c.library, c.result, handle);

@@ -126,6 +126,7 @@ impl Pump {
             self.dismiss();
             self.engine.flush();
             if taken > 0 {
+                self.writers.iter_mut().for_each(|writer| writer.ring.make_pages());
                 active = Instant::now();
             }
             // Following a stream of small entries closely would slow its writer, whose cache lines those are.

@@ -3,9 +3,10 @@
 use super::names::{self, Naming};
 use crate::api::{DEFAULT, Id, Library};
 use crate::capture::{self, Transfer};
-use crate::space::{Cells, Detail, Outline, Space};
+use crate::space::{self, Cells, Detail, Outline, Space};
 use crate::tables::{Handle, MemoryType, TABLES, Tables, with_handle};
 use crate::types::Layout;
+use h5shim_feed::Dims;
 use h5shim_feed::call::{Call, flags, selection};
 
 /// Fills in the object, bytes, selection and flags of a transfer that succeeded.
@@ -100,11 +101,15 @@ fn learn(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
         let size = predefined.unwrap_or_else(|| library.H5Tget_size(id) as u64);
         MemoryType { id, size, converts: !is_as_created && differs(), is_predefined: predefined.is_some() }
     });
+    if transfer.file == DEFAULT {
+        let outline = Outline::whole(&space::extent_of(library, dataset)?);
+        return with_handle(library, dataset, |handle| {
+            handle.dataset.memory_type = Some(memory);
+            Measures::of(handle, memory, outline, None)
+        })?;
+    }
     let space = transfer.file_space(library, dxpl, Detail::Outline)?;
-    let chunk = (!has_chunk && space.kind() != selection::ALL).then(|| {
-        let ask = || capture::chunk_of(library, library.own(library.H5Dget_create_plist(dataset))?.1).map(Box::new);
-        if creation.is_some_and(|creation| creation.is_plain) { None } else { library.quietly(ask) }
-    });
+    let chunk = (!has_chunk && space.kind() != selection::ALL).then(|| library.quietly(|| chunk(library, dataset)));
     with_handle(library, dataset, |handle| {
         handle.dataset.memory_type = Some(memory);
         if let Some(chunk) = chunk {
@@ -114,6 +119,12 @@ fn learn(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
         }
         Measures::of(handle, memory, space.outline(), Some(&space))
     })?
+}
+
+/// Only a contiguous dataset has an offset. That is far quicker to ask for than the creation properties.
+fn chunk(library: &Library, dataset: Id) -> Option<Box<Dims>> {
+    (library.H5Dget_offset(dataset) == -1).then_some(())?;
+    capture::chunk_of(library, library.own(library.H5Dget_create_plist(dataset))?.1).map(Box::new)
 }
 
 /// Whether a selection lies in several chunks and covers some only in part.

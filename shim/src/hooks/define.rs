@@ -19,6 +19,7 @@ macro_rules! hooks {
             action: Action::$action,
             parameters: &[$((stringify!($argument), Kind::$kind)),*],
             returns: Kind::$returns,
+            ids: first_ids(&[$(Kind::$kind),*]),
             when: $(mode::$when)|+,
             addresses: $name::address,
         }),*];

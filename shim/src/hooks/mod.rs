@@ -68,10 +68,23 @@ pub struct Hook {
     pub action: Action,
     pub parameters: &'static [(&'static str, Kind)],
     pub returns: Kind,
+    /// Where the first two ids are among the parameters.
+    ids: [Option<usize>; 2],
     /// The bits of [`mode`] under which it has work to do.
     when: u32,
     /// The address of each thunk, and last that of the export.
     addresses: fn(usize) -> usize,
+}
+
+const fn first_ids(kinds: &[Kind]) -> [Option<usize>; 2] {
+    let (mut ids, mut at) = ([None; 2], kinds.len());
+    while at > 0 {
+        at -= 1;
+        if matches!(kinds[at], Kind::Id) {
+            ids = [Some(at), ids[0]];
+        }
+    }
+    ids
 }
 
 impl Hook {
@@ -114,22 +127,28 @@ impl<'a> Context<'a> {
         arguments: &'a [Word],
         call: &'a dyn Fn(usize, &[Word]) -> Word,
     ) -> Context<'a> {
-        let library = &LIBRARIES[if place == CHAINED { loader::CHAIN[hook.index].1.load(Acquire) } else { place }];
+        let library = LIBRARIES.get(place).unwrap_or_else(|| {
+            rarely();
+            &LIBRARIES[loader::CHAIN[hook.index].1.load(Acquire)]
+        });
         Context { hook, library, arguments, result: -1, ticks: (0, 0), serial: tables::serial(), place, call }
     }
 
     /// Whether the shim has anything to do with this call.
     #[inline(always)]
     fn begin(&self) -> bool {
-        let seen = mode::any(mode::CHAINED) && self.place != CHAINED && PASSED_ON.get() == self.hook.index;
-        if seen {
-            PASSED_ON.set(usize::MAX);
-        }
-        if seen || Thread::this().is_inside.get() || mode::any(mode::BROKEN) {
-            return false;
+        if mode::any(mode::CHAINED | mode::BROKEN) || Thread::this().is_inside.get() {
+            rarely();
+            let seen = self.place != CHAINED && PASSED_ON.get() == self.hook.index;
+            if seen {
+                PASSED_ON.set(usize::MAX);
+            }
+            if seen || Thread::this().is_inside.get() || mode::any(mode::BROKEN) {
+                return false;
+            }
         }
         if self.hook.when & mode::POLL != 0 && stream::is_due() {
-            guard::shielded(stream::poll);
+            poll();
         }
         true
     }
@@ -140,6 +159,7 @@ impl<'a> Context<'a> {
         let observed = mode::any(mode::OBSERVE);
         let start = if observed { arch::ticks() } else { 0 };
         let word = if self.place == CHAINED {
+            rarely();
             PASSED_ON.set(self.hook.index);
             let word = (self.call)(loader::CHAIN[self.hook.index].0.load(Acquire), arguments);
             PASSED_ON.set(usize::MAX);
@@ -182,12 +202,21 @@ impl<'a> Context<'a> {
         work(&mut { *self })
     }
 
-    /// The `n`th of the arguments that are ids, or 0.
+    /// The first or second of the arguments that are ids, or 0.
     #[inline(always)]
     pub fn nth_id(&self, n: usize) -> Id {
-        let mut ids = self.hook.parameters.iter().zip(self.arguments).filter(|(parameter, _)| parameter.1 == Kind::Id);
-        ids.nth(n).map_or(0, |(_, &word)| self.library.id(word))
+        self.hook.ids[n].map_or(0, |at| self.library.id(self.arguments[at]))
     }
+}
+
+/// Marks a branch, so that the compiler keeps it out of the lines of code that every call fetches.
+#[cold]
+fn rarely() {}
+
+#[cold]
+#[inline(never)]
+fn poll() {
+    guard::shielded(stream::poll);
 }
 
 /// Whether a call through the thunk at `place` can go straight to HDF5.

@@ -227,6 +227,11 @@ fn blank_stripes(rank: usize) -> Regular {
 }
 
 impl Entry {
+    #[inline]
+    pub fn extent(&self) -> &[u64] {
+        &self.space.extent
+    }
+
     #[inline(always)]
     pub fn space(&self) -> Option<&Space> {
         self.has_cells.then_some(&self.space)
@@ -342,13 +347,6 @@ pub fn resized(c: &Context, dataset: Id, extent: Numbers) {
     }
 }
 
-/// The extent of a dataspace in the table, as a dataset made from it should remember it.
-pub fn known_extent(library: &Library, id: Id) -> Option<(Dims, u64)> {
-    let mut all = TABLES.lock();
-    let tables = all.of(library);
-    Some((copied(&tables.spaces.get(&id)?.space.extent), tables.resizes))
-}
-
 #[inline]
 fn cached_extent(library: &Library, dataset: Id) -> Option<Dims> {
     let mut all = TABLES.lock();
@@ -370,7 +368,7 @@ pub fn extent_of(library: &Library, dataset: Id) -> Option<Dims> {
     cached_extent(library, dataset).filter(|_| library.is_known()).or_else(|| {
         let resizes = TABLES.lock().of(library).resizes;
         let (extent, _) = extents(library, library.own(library.H5Dget_space(dataset))?.1)?;
-        with_handle(library, dataset, |handle| handle.dataset.extent = Some((extent.clone(), resizes)));
+        with_handle(library, dataset, |handle| handle.dataset.extent = Some((copied(&extent), resizes)));
         Some(extent)
     })
 }
