@@ -36,7 +36,8 @@ fn cells(library: &Library, space: Id) -> Option<u64> {
 
 /// The bytes of an attribute in a type. Asking for its dataspace makes a copy, which costs a tenth of creating it.
 pub fn size(library: &Library, attribute: Id, datatype: Id) -> Option<u64> {
-    let known = with_handle(library, attribute, |handle| handle.cells).flatten();
+    // A close goes unseen while nobody listens, so where ids come again the handle may be another attribute's.
+    let known = with_handle(library, attribute, |handle| handle.cells).flatten().filter(|_| !library.reuses_ids());
     let cells = known.or_else(|| {
         let cells = cells(library, library.own(library.H5Aget_space(attribute))?.1);
         with_handle(library, attribute, |handle| handle.cells = cells);

@@ -3,7 +3,7 @@
 use super::names::{self, Naming};
 use crate::api::{DEFAULT, Id, Library};
 use crate::capture::{self, Transfer};
-use crate::space::{self, Cells, Detail, Outline, Space};
+use crate::space::{self, Detail, Outline, Space};
 use crate::tables::{Handle, MemoryType, TABLES, Tables, with_handle};
 use crate::types::Layout;
 use h5shim_feed::Dims;
@@ -38,7 +38,7 @@ impl Measures {
     #[inline(always)]
     fn of(handle: &Handle, memory: MemoryType, outline: Outline, space: Option<&Space>) -> Option<Measures> {
         let cuts = match &handle.dataset.chunk {
-            _ if outline.kind == selection::ALL => false,
+            _ if !outline.may_cut() => false,
             Some(Some(chunk)) => cuts_chunks(space?, chunk),
             Some(None) => false,
             None => return None,
@@ -109,7 +109,7 @@ fn learn(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
         })?;
     }
     let space = transfer.file_space(library, dxpl, Detail::Outline)?;
-    let chunk = (!has_chunk && space.kind() != selection::ALL).then(|| library.quietly(|| chunk(library, dataset)));
+    let chunk = (!has_chunk && space.outline().may_cut()).then(|| library.quietly(|| chunk(library, dataset)));
     with_handle(library, dataset, |handle| {
         handle.dataset.memory_type = Some(memory);
         if let Some(chunk) = chunk {
@@ -138,8 +138,7 @@ fn cuts_chunks(space: &Space, chunk: &[u64]) -> bool {
             .take(bounds.start.len())
             .map(|(axis, &size)| (bounds.start[axis], bounds.end(axis), size, space.extent[axis]))
     };
-    !matches!(space.cells, Cells::None)
-        && axes().any(|(start, end, size, _)| start / size != (end - 1) / size)
+    axes().any(|(start, end, size, _)| start / size != (end - 1) / size)
         && (!space.is_box()
             || axes().any(|(start, end, size, length)| start % size != 0 || (end % size != 0 && end != length)))
 }

@@ -1,14 +1,14 @@
-//! Dataspaces: what one selects, from the table where that is sure, and otherwise by asking HDF5.
-//!
-//! The table is a cache. It is filled from the arguments of the common calls, and any other change empties the entry.
+//! Dataspaces: an extent, and the cells selected in it.
 
 mod list;
+mod plist;
 mod query;
+mod table;
 
-use crate::api::{Axes, Id, Library};
-use crate::hooks::{Context, Numbers, Word};
-use crate::tables::{TABLES, with_handle};
-use crate::{calls, guard, mode};
+pub use plist::{Hyperslab, in_plist, plist_copied, selected_in_plist};
+pub use table::{Detail, Entry, change, created, describe, extent_of, extents, forget, of_dataset, resized};
+
+use crate::hooks::Numbers;
 use h5shim_feed::call::selection;
 use h5shim_feed::region::{MAX_RANK, Runs, Stripes, cells, copied, dims, ravel, unravel};
 use h5shim_feed::{Dims, Region, Run};
@@ -191,6 +191,12 @@ impl Outline {
         Outline { count, kind: if count == 0 { selection::EMPTY } else { selection::ALL } }
     }
 
+    /// Whether it could cut across chunks.
+    #[inline(always)]
+    pub fn may_cut(&self) -> bool {
+        !matches!(self.kind, selection::ALL | selection::EMPTY)
+    }
+
     #[inline(always)]
     fn of_stripes(axes: &[Stripes]) -> Outline {
         axes.iter().fold(Outline { count: 1, kind: selection::BOX }, |Outline { count, kind }, axis| Outline {
@@ -198,16 +204,6 @@ impl Outline {
             kind: if axis.count == 1 || axis.stride == axis.block { kind } else { selection::STRIDED },
         })
     }
-}
-
-/// A dataspace in the table.
-pub struct Entry {
-    space: Space,
-    outline: Outline,
-    /// Points are listed only for those who want values. Otherwise the cells of `space` are out of date.
-    has_cells: bool,
-    /// It surely has no offset. `H5Soffset_simple` sets one that outlives the selection and cannot be asked for.
-    is_unshifted: bool,
 }
 
 /// Makes `axes` the `start`, `stride`, `count` and `block` of a call.
@@ -224,220 +220,4 @@ fn read_stripes(axes: &mut [Stripes], [start, stride, count, block]: &[Numbers; 
 
 fn blank_stripes(rank: usize) -> Regular {
     smallvec![Stripes { start: 0, stride: 1, count: 1, block: 1 }; rank]
-}
-
-impl Entry {
-    #[inline]
-    pub fn extent(&self) -> &[u64] {
-        &self.space.extent
-    }
-
-    #[inline(always)]
-    pub fn space(&self) -> Option<&Space> {
-        self.has_cells.then_some(&self.space)
-    }
-
-    #[inline(always)]
-    pub fn outline(&self) -> Outline {
-        self.outline
-    }
-
-    /// Returns whether the entry is still right.
-    #[inline(always)]
-    pub fn select(&mut self, operator: i32, numbers: [Numbers; 4]) -> bool {
-        #[cold]
-        #[inline(never)]
-        fn reshape(space: &mut Space, is_empty: bool) {
-            space.cells = if is_empty { Cells::None } else { Cells::Regular(blank_stripes(space.extent.len())) };
-        }
-        if !matches!(self.space.cells, Cells::Regular(_)) {
-            reshape(&mut self.space, false);
-        }
-        let Cells::Regular(axes) = &mut self.space.cells else { unreachable!() };
-        let axes = &mut axes[..];
-        if operator != SET || !self.is_unshifted || read_stripes(axes, &numbers).is_none() {
-            return false;
-        }
-        (self.outline, self.has_cells) = (Outline::of_stripes(axes), true);
-        if self.outline.count == 0 {
-            reshape(&mut self.space, true);
-            self.outline.kind = selection::EMPTY;
-        }
-        true
-    }
-
-    /// The same for `count` points.
-    pub fn select_points(&mut self, operator: i32, count: usize, points: Numbers) -> bool {
-        let Space { extent, cells } = &mut self.space;
-        let points = points.get(count * extent.len()).filter(|points| !points.is_empty());
-        let Some(points) = points.filter(|_| operator == SET && self.is_unshifted) else { return false };
-        self.outline = Outline { count: count as u64, kind: selection::POINTS };
-        self.has_cells = mode::any(mode::CAPTURE);
-        if !self.has_cells {
-            return true;
-        }
-        if !matches!(cells, Cells::Listed(_)) {
-            *cells = Cells::Listed(Arc::default());
-        }
-        let Cells::Listed(list) = cells else { unreachable!() };
-        Arc::get_mut(list).is_some_and(|list| list.set_points(points, extent).is_some())
-    }
-
-    pub fn select_all(&mut self) -> bool {
-        self.space = Space::all(std::mem::take(&mut self.space.extent));
-        (self.outline, self.has_cells) = (self.space.outline(), true);
-        true
-    }
-}
-
-fn remember(library: &Library, id: Id, space: Space, is_unshifted: bool) {
-    if library.is_known() {
-        let entry = Entry { outline: space.outline(), space, has_cells: true, is_unshifted };
-        TABLES.lock().of(library).spaces.insert(id, entry);
-    }
-}
-
-pub fn forget(c: &Context, id: Id) {
-    let mut all = TABLES.lock();
-    all.of(c.library).spaces.remove(&id);
-    all.of(c.library).plists.remove(&id);
-}
-
-pub fn created(c: &Context, rank: i32, extent: Numbers) {
-    match extent.get(rank as usize) {
-        Some(extent) => remember(c.library, c.result, Space::all(copied(extent)), true),
-        None => forget(c, c.result),
-    }
-}
-
-/// Makes a call that changes a dataspace. `follow` brings its entry up to date, or says that it cannot. A call that
-/// fails may have changed it too.
-#[inline(always)]
-pub fn change(c: &mut Context, id: Id, follow: &impl Fn(&mut Entry) -> bool) -> Word {
-    let word = c.call(c.arguments);
-    guard::shielded(|| {
-        calls::observe(c);
-        let mut all = TABLES.lock();
-        let spaces = &mut all.of(c.library).spaces;
-        if spaces.get_mut(&id).is_some_and(|entry| c.result < 0 || !follow(entry)) && !guard::fault("stale") {
-            spaces.remove(&id);
-        }
-    });
-    word
-}
-
-/// After `H5Dget_space`.
-pub fn of_dataset(c: &Context, dataset: Id) {
-    let extent = cached_extent(c.library, dataset).or_else(|| Some(extents(c.library, c.result)?.0));
-    match extent.filter(|extent| !extent.is_empty()) {
-        Some(extent) => remember(c.library, c.result, Space::all(extent), true),
-        None => forget(c, c.result),
-    }
-}
-
-/// A dataset's extent has changed: to `extent`, unless that is null.
-pub fn resized(c: &Context, dataset: Id, extent: Numbers) {
-    let mut all = TABLES.lock();
-    let tables = all.of(c.library);
-    tables.resizes += 1;
-    if let Some(known) = tables.handles.get_mut(&dataset).and_then(|handle| handle.dataset.extent.as_mut())
-        && let Some(extent) = extent.get(known.0.len())
-    {
-        *known = (copied(extent), tables.resizes);
-    }
-}
-
-#[inline]
-fn cached_extent(library: &Library, dataset: Id) -> Option<Dims> {
-    let mut all = TABLES.lock();
-    let tables = all.of(library);
-    tables.handles.get(&dataset)?.dataset.extent(tables.resizes).map(copied)
-}
-
-/// The extent of a dataspace, and the largest that it may grow to. That of a null dataspace is `[0]`.
-pub fn extents(library: &Library, id: Id) -> Option<(Dims, Dims)> {
-    let (mut extent, mut max) = ([0; MAX_RANK], [0; MAX_RANK]);
-    let rank = usize::try_from(library.H5Sget_simple_extent_dims(id, &mut extent, Some(&mut max))).ok()?;
-    let rank = if rank == 0 && library.H5Sget_simple_extent_npoints(id) == 0 { 1 } else { rank };
-    Some((copied(&extent[..rank]), copied(&max[..rank])))
-}
-
-/// The present extent of a dataset.
-#[inline]
-pub fn extent_of(library: &Library, dataset: Id) -> Option<Dims> {
-    cached_extent(library, dataset).filter(|_| library.is_known()).or_else(|| {
-        let resizes = TABLES.lock().of(library).resizes;
-        let (extent, _) = extents(library, library.own(library.H5Dget_space(dataset))?.1)?;
-        with_handle(library, dataset, |handle| handle.dataset.extent = Some((copied(&extent), resizes)));
-        Some(extent)
-    })
-}
-
-/// How much is wanted of a selection of points or irregular blocks.
-#[derive(Clone, Copy)]
-pub enum Detail {
-    Cells,
-    /// Only its count, bounds and kind are right, which spares fetching its list.
-    Outline,
-}
-
-/// What a dataspace selects.
-#[inline]
-pub fn describe(library: &Library, id: Id, detail: Detail) -> Option<Space> {
-    let cached = TABLES.lock().of(library).spaces.get(&id).and_then(|entry| entry.space().cloned());
-    cached.or_else(|| learn(library, id, detail))
-}
-
-#[inline(never)]
-fn learn(library: &Library, id: Id, detail: Detail) -> Option<Space> {
-    let (space, is_unshifted) = query::ask(library, id, detail)?;
-    if !matches!(space.cells, Cells::Listed(..)) {
-        remember(library, id, space.clone(), is_unshifted);
-    }
-    Some(space)
-}
-
-/// One call of `H5Pset_dataset_io_hyperslab_selection`.
-#[derive(Clone)]
-pub struct Hyperslab(i32, Regular);
-
-impl Hyperslab {
-    pub fn set(region: &Region) -> Hyperslab {
-        let Cells::Regular(axes) = Space::of_box(Dims::new(), region).cells else { unreachable!() };
-        Hyperslab(SET, axes)
-    }
-
-    pub fn apply(&self, library: &Library, space: Id) -> Option<()> {
-        let numbers = |of: fn(&Stripes) -> u64| -> Axes { std::array::from_fn(|axis| self.1.get(axis).map_or(0, of)) };
-        let (start, stride, count, block) =
-            (numbers(|a| a.start), numbers(|a| a.stride), numbers(|a| a.count), numbers(|a| a.block));
-        (self.1.is_empty() || library.H5Sselect_hyperslab(space, self.0, &start, &stride, &count, &block) >= 0)
-            .then_some(())
-    }
-}
-
-/// HDF5 has no way to read this selection back, so the calls are kept.
-pub fn selected_in_plist(c: &Context, dxpl: Id, rank: i32, operator: i32, numbers: [Numbers; 4]) {
-    mode::set(mode::PLISTS, true);
-    let mut all = TABLES.lock();
-    let hyperslabs = all.of(c.library).plists.entry(dxpl).or_default();
-    if operator == SET {
-        hyperslabs.clear();
-    }
-    let mut axes = blank_stripes(rank as usize);
-    hyperslabs.extend(read_stripes(&mut axes, &numbers).map(|()| Hyperslab(operator, axes)));
-}
-
-pub fn plist_copied(c: &Context, plist: Id) {
-    let mut all = TABLES.lock();
-    let plists = &mut all.of(c.library).plists;
-    plists.extend(plists.get(&plist).cloned().map(|hyperslabs| (c.result, hyperslabs)));
-}
-
-/// What `H5S_PLIST` selects in a dataset.
-pub fn in_plist(library: &Library, dxpl: Id, dataset: Id) -> Option<Space> {
-    let hyperslabs = TABLES.lock().of(library).plists.get(&dxpl)?.clone();
-    let space = library.own(library.H5Dget_space(dataset))?;
-    hyperslabs.iter().try_for_each(|hyperslab| hyperslab.apply(library, space.1))?;
-    Some(query::ask(library, space.1, Detail::Cells)?.0)
 }

@@ -2,10 +2,14 @@
 //!
 //! An entry counts only once it is whole, so a writer that is killed leaves nothing torn.
 
+mod plain;
+
+pub use plain::Plain;
+
 use crate::arch::{self, PAGE};
 use crate::board::Line;
-use crate::call::{Call, Name};
-use crate::record::{Place, Record};
+use crate::call::Call;
+use crate::record::Record;
 use crate::shm::{self, Mapping};
 use bytemuck::{Pod, Zeroable};
 use std::fs::File;
@@ -52,78 +56,11 @@ struct Header {
 
 /// The rest of the ring is unused; go on at its start.
 const WRAP: u32 = u32::MAX;
-/// What recording sends all the time is not encoded, and has no place in the order. The payload is a [`Call`].
+/// The kinds of [`Plain`] entry, which have no place in the order.
 const CALL: u32 = WRAP - 1;
-/// The payload is a [`NameHead`], the chunk's shape, the file and the path.
 const NAME: u32 = WRAP - 2;
-/// There is no payload.
 const FORGET: u32 = WRAP - 3;
 const POOLED: u32 = 1 << 31;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct NameHead {
-    file_len: u32,
-    chunk_len: u16,
-    shared: u16,
-}
-
-/// An entry that is not encoded.
-#[derive(Clone, Copy, Debug)]
-pub enum Plain<'a> {
-    Call(&'a Call),
-    Name(Name<'a>),
-    /// A [`Record::Forget`].
-    Forget(u64),
-}
-
-impl Plain<'_> {
-    #[inline(always)]
-    fn payload_len(&self) -> usize {
-        match self {
-            Plain::Call(_) => size_of::<Call>(),
-            Plain::Name(name) => size_of::<NameHead>() + size_of_val(name.chunk) + name.file.len() + name.path.len(),
-            Plain::Forget(_) => 0,
-        }
-    }
-
-    /// The bytes that it takes in the ring.
-    #[inline(always)]
-    pub fn size(&self) -> usize {
-        entry_size(0, self.payload_len())
-    }
-
-    #[inline(always)]
-    fn write(&self, body: &mut [u8]) -> Header {
-        let (number, record) = match *self {
-            Plain::Call(call) => {
-                body.copy_from_slice(bytemuck::bytes_of(call));
-                (0, CALL)
-            }
-            Plain::Name(Name { id, file, path, chunk, shared }) => {
-                let (mut rest, chunk) = (body, bytemuck::cast_slice(chunk));
-                let head =
-                    NameHead { file_len: file.len() as u32, chunk_len: chunk.len() as u16, shared: shared.into() };
-                for part in [bytemuck::bytes_of(&head), chunk, file.as_bytes(), path] {
-                    rest.split_off_mut(..part.len()).expect("the entry has room").copy_from_slice(part);
-                }
-                (id, NAME)
-            }
-            Plain::Forget(id) => (id, FORGET),
-        };
-        Header { number, record, payload: self.payload_len() as u32 }
-    }
-}
-
-fn read_name(id: u64, payload: &[u8]) -> Option<Record> {
-    let (head, rest) = payload.split_at_checked(size_of::<NameHead>())?;
-    let head: NameHead = bytemuck::pod_read_unaligned(head);
-    let (chunk, rest) = rest.split_at_checked(head.chunk_len.into())?;
-    let (file, path) = rest.split_at_checked(head.file_len as usize)?;
-    let chunk = (!chunk.is_empty()).then(|| chunk.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect());
-    let place = Place { file: crate::text(file).into(), path: crate::text(path).into() };
-    Some(Record::Object { id, place, chunk, shared: head.shared != 0 })
-}
 
 /// Where a record's values are.
 #[derive(Clone, Copy, Debug)]
@@ -394,7 +331,7 @@ impl Consumer {
             CALL => Entry::Call(bytemuck::pod_read_unaligned(body)),
             NAME => {
                 body[..header.payload as usize].clone_into(&mut self.scratch);
-                bare(read_name(header.number, &self.scratch).ok_or(Garbage)?)
+                bare(plain::read_name(header.number, &self.scratch).ok_or(Garbage)?)
             }
             FORGET => bare(Record::Forget { id: header.number }),
             len => {
@@ -419,6 +356,8 @@ impl Consumer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::call::Name;
+    use crate::record::Place;
 
     fn pair() -> (Producer, Consumer) {
         let (consumer, file) = Consumer::create().unwrap();
@@ -454,6 +393,46 @@ mod tests {
     }
 
     #[test]
+    fn calls_and_names_arrive_whole_among_records_for_many_laps() {
+        let ((mut producer, mut consumer), mut rng) = (pair(), fastrand::Rng::with_seed(3));
+        let (mut expected, mut clear_until) = (std::collections::VecDeque::new(), 0);
+        while producer.position() < 5 * CAPACITY as u64 {
+            let (id, shared) = (rng.u64(..), rng.bool());
+            let (call, file) = (Call { object: id, ..Call::default() }, "/é".repeat(rng.usize(..9)));
+            let path = vec![rng.u8(..); rng.usize(..200_000) >> rng.u32(..40)];
+            let chunk: crate::Dims = (0..rng.usize(..=32)).map(|_| rng.u64(..)).collect();
+            let (entry, read) = match rng.u8(..3) {
+                0 => (Plain::Call(&call), Err(call)),
+                1 => (Plain::Forget(id), Ok(Record::Forget { id })),
+                _ => {
+                    let place = Place { file: file.as_str().into(), path: crate::text(&path).into() };
+                    let known = Some(chunk.clone()).filter(|chunk| !chunk.is_empty());
+                    let name = Name { id, file: &file, path: &path, chunk: &chunk, shared };
+                    (Plain::Name(name), Ok(Record::Object { id, place, chunk: known, shared }))
+                }
+            };
+            if producer.position() + entry.size() as u64 > clear_until {
+                while !producer.has_room(entry.size()) {
+                    let read = |entry: Entry| match entry {
+                        Entry::Call(call) => Err(call),
+                        Entry::Record(record, _) => Ok(record),
+                    };
+                    assert!(consumer.pop(read).ok() == expected.pop_front());
+                    consumer.make_pages();
+                }
+                clear_until = producer.clear_for(entry.size());
+                assert!(producer.position() + entry.size() as u64 <= clear_until);
+            }
+            producer.push_plain(entry);
+            expected.push_back(read);
+            if rng.u8(..20) == 0 && push(&mut producer, id, rng.usize(..9000)) {
+                expected.push_back(Ok(Record::Forget { id }));
+            }
+        }
+        assert!(consumer.position() >= 4 * CAPACITY as u64);
+    }
+
+    #[test]
     fn the_hub_sees_the_writer_go() {
         let (producer, consumer) = pair();
         assert!(!consumer.is_abandoned());
@@ -467,7 +446,10 @@ mod tests {
         for seed in 0..crate::fuzz_rounds() / 10 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut producer, mut consumer) = pair();
-            assert!((0..20).all(|id| push(&mut producer, id, 8)));
+            for id in 0..10 {
+                assert!(push(&mut producer, id, 8));
+                producer.push_plain(Plain::Name(Name { id, file: "/f", path: b"/d", chunk: &[4], shared: false }));
+            }
             for _ in 0..10 {
                 let at = if rng.u8(..20) == 0 { rng.usize(0..8) } else { START + rng.usize(0..900) };
                 // SAFETY: inside the mapping.
