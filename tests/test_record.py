@@ -1,17 +1,19 @@
 """--record: what a recording holds, as Python's MCAP reader sees it, and how it can end."""
 
 import gzip
+import json
 import os
 import resource
 import signal
 import socket
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
-from builds import SERIAL, V1_10, build, each
+from builds import SERIAL, V1_10, build, each, random_commands
 from harness import H5SHIM, PROGRAMS, SHIM, call, lines, new_feed, script, started, until
 from recordings import SAMPLE, VERSION_1, chunks, docs, named_calls, ranks, record, report, rewrite, serial
 
@@ -60,6 +62,33 @@ def test_each_call_is_an_interval_with_its_object_bytes_and_result(tmp_path, hdf
     assert (summary["calls"], summary["lost_calls"], summary["blocks"]) == (str(len(calls)), "0", "0")
 
 
+@each(SERIAL)
+def test_random_writes_are_recorded_as_hdf5_describes_them(tmp_path, hdf5, rounds):
+    for command in random_commands(tmp_path, rounds(3), 3000, hdf5):
+        printed = call(H5SHIM, "run", "--force", "--record", "run.mcap", "--", *command, cwd=tmp_path).stdout
+        told = [SimpleNamespace(**json.loads(line)) for line in printed.splitlines()]
+        recorded = [one for one in named_calls(tmp_path / "run.mcap") if one.name == "H5Dwrite"]
+        assert len(told) > 300 and {one.flags for one in recorded} >= {0, 1}
+        for write, one in zip(told, recorded, strict=True):
+            assert (one.path, one.bytes, one.flags & 1) == (write.path, write.cells * write.size, write.converts), write
+            assert one.selection in ({1: [5], 2: [2, 3, 4], 3: [1]}[write.kind] if write.cells else [6]), write
+            chunks = [{at // chunk for at in range(first, last + 1)} for first, last, _, chunk in write.axes]
+            touched = [sum(at // axis[3] in of for at in range(axis[2])) for of, axis in zip(chunks, write.axes, strict=True)]
+            fills_them = one.selection in (1, 2) and write.cells == np.prod(touched)
+            assert bool(one.flags & 2) == (max(map(len, chunks)) > 1 and not fills_them), write
+
+
+@each(SERIAL)
+def test_the_bytes_of_attributes_and_of_every_class_of_type(tmp_path, hdf5):
+    def moved(mode):
+        done = call(H5SHIM, "run", "--record", mode, "--", *serial(mode, hdf5=hdf5), cwd=tmp_path)
+        assert "HDF5-DIAG" not in done.stderr
+        return [(one.bytes, one.flags) for one in named_calls(tmp_path / mode) if one.name[3:] in ("read", "write")]
+
+    assert moved("attributes") == [(cells * size, 0) for cells in range(4) for size in (8, 2, 4)]
+    assert moved("predefined") == [(3 * size, 0) for size in (16, 2, 1, 1, 1, 8, 4, 8)]
+
+
 def test_ranks_are_told_apart(tmp_path):
     path = record(tmp_path, ranks("collective", 3))
     processes = docs.table(path, "processes")
@@ -78,16 +107,17 @@ def test_a_million_calls_all_arrive_compressed_and_indexed(tmp_path):
     assert len(indexes) > 2 and times == sorted(times)
 
 
-def test_recording_a_call_allocates_nothing(tmp_path):
+@pytest.mark.parametrize(("mode", "count"), [("rows", 100_000), ("datasets", 3000)])
+def test_recording_a_call_allocates_nothing(tmp_path, mode, count):
     program = build("report/serial.c", V1_10, PROGRAMS / "report/allocations.c")
 
-    def added(rows):
-        launchers = [[H5SHIM, "run", "--record", f"{rows}.mcap", "--"], []]
-        recorded, bare = (int(call(*words, program, "rows", rows, cwd=tmp_path).stdout) for words in launchers)
+    def added(count):
+        launchers = [[H5SHIM, "run", "--record", f"{count}.mcap", "--"], []]
+        recorded, bare = (int(call(*words, program, mode, count, cwd=tmp_path).stdout) for words in launchers)
         return recorded - bare
 
-    assert 0 < added(100_000) < added(100) + 100
-    assert writes(tmp_path / "100000.mcap") == 100_000
+    assert 0 < added(count) < added(100) + 100
+    assert writes(tmp_path / f"{count}.mcap") == count
 
 
 def test_names_stay_right_past_those_that_the_recorder_remembers(tmp_path):
@@ -236,6 +266,31 @@ def test_attach_records_from_then_on(tmp_path):
     assert found["recordings"][0]["ending"] == "clean" and [one["pid"] for one in found["ranks"]] == [pid]
     paths = [one["path"] for one in found["datasets"]]
     assert "/step0" not in paths and all(name.startswith("/step") for name in paths) and len(paths) >= 2
+
+
+def test_a_sink_that_comes_later_gets_points_that_were_selected_while_only_recording(tmp_path):
+    source = """
+import os, time
+with h5py.File("a.h5", "w") as f:
+    memory, points = h5py.h5s.create_simple((6,)), h5py.h5s.create_simple((2, 3))
+    points.select_hyperslab((0, 0), (1, 3))
+    points.select_elements([(1, 2), (0, 0), (1, 0), (0, 2), (0, 1), (1, 1)])
+    print(flush=True)
+    for step in range(2000):
+        f.create_dataset(f"{step}/x", (2, 3), "f8").id.write(memory, points, np.arange(6.0))
+        if os.path.exists("stop"):
+            break
+        time.sleep(0.01)
+"""
+    feed = new_feed()
+    with started(H5SHIM, "run", "--feed", feed, "--record", "run.mcap", "--", *script(source), cwd=tmp_path) as job:
+        job.stdout.readline()
+        with started(H5SHIM, "attach", "--feed", feed, "--sink", "stats:-") as late:
+            frame = json.loads(late.stdout.readline())
+            (tmp_path / "stop").touch()
+            late.communicate()
+        assert "skipped" not in job.communicate()[1]
+    assert [frame[key] for key in ("complete", "min", "max", "mean")] == [True, 0, 5, 2.5]
 
 
 def test_damage_is_named_and_what_came_before_is_read(tmp_path):

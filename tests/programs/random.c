@@ -1,10 +1,11 @@
 /* `random SEED STEPS`: a random sequence of dataspace changes, selections, types, layouts, extents, opens and closes.
- * Dataspaces live long and are changed in every way, so that a stale table puts values in the wrong place. */
+ * Dataspaces live long and are changed in every way, so that a stale table puts values in the wrong place.
+ * For each write it prints what HDF5 says of it, as JSON. */
 #include "common.h"
 
 enum { DATASETS = 6, SPACES = 4, MOST = 9, BUFFER = 1 << 16 };
-static struct { hid_t id, spaces[SPACES]; int rank, grows; hsize_t extent[4]; char name[9]; } sets[DATASETS];
-static hid_t file, memories[SPACES];
+static struct { hid_t id, spaces[SPACES]; int rank, grows; hsize_t extent[4], chunk[4]; char name[9]; } sets[DATASETS];
+static hid_t file, own, memories[SPACES];
 
 static int below(int n) { return random() % n; }
 
@@ -12,6 +13,19 @@ static hid_t any_type(void) {
     hid_t types[] = {H5T_NATIVE_INT8,  H5T_NATIVE_UINT16, H5T_NATIVE_INT32, H5T_NATIVE_INT64, H5T_NATIVE_FLOAT,
                      H5T_NATIVE_DOUBLE, H5T_STD_I16BE,     H5T_STD_U32BE,    H5T_IEEE_F64BE};
     return types[below(9)];
+}
+
+/* A type of the program's own, which it resizes, or replaces with one that may get the same id. */
+static hid_t own_type(void) {
+    if (own && H5Tget_class(own) == H5T_INTEGER && below(2)) {
+        size_t size = 1 << below(4);
+        H5Tset_size(own, size);
+        H5Tset_precision(own, 8 * size);
+    } else if (!own || below(2)) {
+        if (own) H5Tclose(own);
+        own = H5Tcopy(any_type());
+    }
+    return own;
 }
 
 static void pick_slab(hid_t space, H5S_seloper_t operator) {
@@ -77,9 +91,21 @@ static int is_inside(int d, hid_t space) {
     return is_valid;
 }
 
+static void print_facts(int d, hid_t type, hid_t space) {
+    hsize_t first[4] = {0}, last[4] = {0}, count = H5Sget_select_npoints(space);
+    hid_t stored = H5Dget_type(sets[d].id);
+    if (count) H5Sget_select_bounds(space, first, last);
+    printf("{\"path\": \"/%s\", \"cells\": %d, \"size\": %d, \"converts\": %d, \"kind\": %d, \"axes\": [", sets[d].name, (int)count,
+           (int)H5Tget_size(type), !H5Tequal(stored, type), H5Sget_select_type(space));
+    for (int a = 0; a < sets[d].rank; a++)
+        printf("%s[%d, %d, %d, %d]", a ? ", " : "", (int)first[a], (int)last[a], (int)sets[d].extent[a], sets[d].grows ? (int)sets[d].chunk[a] : MOST);
+    puts("]}");
+    H5Tclose(stored);
+}
+
 static void write_some(int d, hid_t in_file) {
     static double buffer[BUFFER];
-    hid_t type = any_type(), whole = H5Dget_space(sets[d].id);
+    hid_t type = below(2) ? own_type() : any_type(), whole = H5Dget_space(sets[d].id);
     hsize_t count = H5Sget_select_npoints(in_file == H5S_ALL ? whole : in_file);
     int cells = 6 * H5Sget_simple_extent_npoints(whole) + 99;
     H5Sclose(whole);
@@ -89,6 +115,9 @@ static void write_some(int d, hid_t in_file) {
     for (int n = 0; n < cells; n++) buffer[n] = 1 + below(120);
     H5Tconvert(H5T_NATIVE_DOUBLE, type, cells, buffer, NULL, DEFAULT);
     OK(H5Dwrite(sets[d].id, type, count ? memory_for(in_file, count) : in_file, in_file, DEFAULT, buffer));
+    whole = H5Dget_space(sets[d].id);
+    print_facts(d, type, in_file == H5S_ALL ? whole : in_file);
+    H5Sclose(whole);
 }
 
 static void grow(int d) {
@@ -109,7 +138,7 @@ static void grow(int d) {
 }
 
 static void create(int d) {
-    hsize_t chunk[4], most[4];
+    hsize_t *chunk = sets[d].chunk, most[4];
     int layout = below(4), rank = sets[d].rank = 1 + below(4);
     sets[d].grows = layout >= 2;
     for (int a = 0; a < rank; a++) {

@@ -70,6 +70,34 @@ static void tour(hid_t file) {
     H5Gclose(group);
 }
 
+/* Creates and reopens attributes of 0 to 3 cells, and writes and reads each in two types. */
+static void attributes(hid_t file) {
+    for (hsize_t cells = 0; cells < 4; cells++) {
+        char name[] = {'a' + cells, 0};
+        hid_t space = cells > 1 ? H5Screate_simple(1, &cells, NULL) : H5Screate(cells ? H5S_SCALAR : H5S_NULL);
+        hid_t attribute = H5Acreate2(file, name, H5T_NATIVE_DOUBLE, space, H5P_DEFAULT, H5P_DEFAULT);
+        H5Sset_extent_simple(space, 1, (hsize_t[]){99}, NULL);
+        H5Awrite(attribute, H5T_NATIVE_DOUBLE, values);
+        H5Aclose(attribute);
+        attribute = H5Aopen(file, name, H5P_DEFAULT);
+        H5Aread(attribute, H5T_NATIVE_SHORT, values);
+        H5Aread(attribute, H5T_NATIVE_FLOAT, values);
+        H5Aclose(attribute);
+        H5Sclose(space);
+    }
+}
+
+/* Writes a dataset in each of HDF5's own types of every class. */
+static void predefined(hid_t file) {
+    hid_t types[] = {H5T_NATIVE_LDOUBLE, H5T_NATIVE_B16, H5T_NATIVE_OPAQUE, H5T_C_S1, H5T_FORTRAN_S1, H5T_STD_REF_OBJ, H5T_VAX_F32, H5T_STD_I64BE};
+    static char zeros[99];
+    for (size_t n = 0; n < sizeof types / sizeof *types; n++) {
+        hid_t dataset = create(file, (char[]){'a' + n, 0}, types[n], 1, 3, NULL);
+        if (H5Dwrite(dataset, types[n], H5S_ALL, H5S_ALL, H5P_DEFAULT, zeros) < 0) exit(1);
+        H5Dclose(dataset);
+    }
+}
+
 int main(int argc, char **argv) {
     const char *mode = argv[1];
     long count = argc > 2 ? atol(argv[2]) : 0;
@@ -78,6 +106,8 @@ int main(int argc, char **argv) {
     hid_t file = H5Fcreate("out.h5", H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT);
 
     if (!strcmp(mode, "tour")) tour(file);
+    if (!strcmp(mode, "attributes")) attributes(file);
+    if (!strcmp(mode, "predefined")) predefined(file);
     if (!strcmp(mode, "rows")) write_slabs(create(file, "x", H5T_NATIVE_DOUBLE, 32, ROW, NULL), count, 1, 32, ROW);
     if (!strcmp(mode, "slabs")) write_slabs(create(file, "x", H5T_NATIVE_DOUBLE, 128, ROW, NULL), count, 64, 128, ROW);
     if (!strcmp(mode, "narrowed")) write_slabs(create(file, "x", H5T_NATIVE_FLOAT, 128, ROW, NULL), count, 64, 128, ROW);
