@@ -73,7 +73,9 @@ def test_random_writes_are_recorded_as_hdf5_describes_them(tmp_path, hdf5, round
             assert (one.path, one.bytes, one.flags & 1) == (write.path, write.cells * write.size, write.converts), write
             assert one.selection in ({1: [5], 2: [2, 3, 4], 3: [1]}[write.kind] if write.cells else [6]), write
             chunks = [{at // chunk for at in range(first, last + 1)} for first, last, _, chunk in write.axes]
-            touched = [sum(at // axis[3] in of for at in range(axis[2])) for of, axis in zip(chunks, write.axes, strict=True)]
+            touched = [
+                sum(at // axis[3] in of for at in range(axis[2])) for of, axis in zip(chunks, write.axes, strict=True)
+            ]
             fills_them = one.selection in (1, 2) and write.cells == np.prod(touched)
             assert bool(one.flags & 2) == (max(map(len, chunks)) > 1 and not fills_them), write
 

@@ -15,6 +15,7 @@ pub fn measure(library: &Library, transfer: &Transfer, dxpl: Id, call: &mut Call
     let found = if transfer.chunk.is_none() { look_up(library, transfer) } else { None };
     let Measures { bytes, selection, flags, object, is_shared } = match found {
         Some(found) => found,
+        // A copy, so that the hook need not keep the original in memory.
         None => ask(library, &{ *transfer }, dxpl),
     };
     (call.bytes, call.selection, call.flags) = (bytes, selection, flags);
@@ -101,15 +102,11 @@ fn learn(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
         let size = predefined.unwrap_or_else(|| library.H5Tget_size(id) as u64);
         MemoryType { id, size, converts: !is_as_created && differs(), is_predefined: predefined.is_some() }
     });
-    if transfer.file == DEFAULT {
-        let outline = Outline::whole(&space::extent_of(library, dataset)?);
-        return with_handle(library, dataset, |handle| {
-            handle.dataset.memory_type = Some(memory);
-            Measures::of(handle, memory, outline, None)
-        })?;
-    }
-    let space = transfer.file_space(library, dxpl, Detail::Outline)?;
-    let chunk = (!has_chunk && space.outline().may_cut()).then(|| library.quietly(|| chunk(library, dataset)));
+    let (outline, space) = match transfer.file {
+        DEFAULT => (Outline::whole(&space::extent_of(library, dataset)?), None),
+        _ => transfer.file_space(library, dxpl, Detail::Outline).map(|space| (space.outline(), Some(space)))?,
+    };
+    let chunk = (!has_chunk && outline.may_cut()).then(|| library.quietly(|| chunk(library, dataset)));
     with_handle(library, dataset, |handle| {
         handle.dataset.memory_type = Some(memory);
         if let Some(chunk) = chunk {
@@ -117,7 +114,7 @@ fn learn(library: &Library, transfer: &Transfer, dxpl: Id) -> Option<Measures> {
             handle.named_in = handle.named_in.min(if chunk.is_some() { 1 } else { u64::MAX });
             handle.dataset.chunk = Some(chunk);
         }
-        Measures::of(handle, memory, space.outline(), Some(&space))
+        Measures::of(handle, memory, outline, space.as_ref())
     })?
 }
 
