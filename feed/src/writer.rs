@@ -19,6 +19,7 @@ pub const PIECE: usize = 256 << 10;
 /// The hub looks at the rings every few milliseconds by itself. A wake-up costs about 10 µs, so it takes a quarter of
 /// the ring to earn one, or a payload of the first size; or of the second, if a sink is waiting to show it.
 const URGENT: [usize; 2] = [512 << 10, 16 << 10];
+/// That quarter.
 const UNWATCHED: u64 = ring::CAPACITY as u64 / 4;
 
 /// Why something was not sent.
@@ -58,16 +59,6 @@ impl postcard::ser_flavors::Flavor for Bytewise<'_> {
     #[inline(always)]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
         self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        if bytes.len() > 4 {
-            self.0.extend_from_slice(bytes);
-        } else {
-            bytes.iter().for_each(|&byte| self.0.push(byte));
-        }
         Ok(())
     }
 
