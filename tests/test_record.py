@@ -91,6 +91,22 @@ def test_the_bytes_of_attributes_and_of_every_class_of_type(tmp_path, hdf5):
     assert moved("predefined") == [(3 * size, 0) for size in (16, 2, 1, 1, 1, 8, 4, 8)]
 
 
+@each([hdf5 for hdf5 in SERIAL if hdf5.version >= (1, 10)])
+def test_the_bytes_of_a_dataset_that_another_process_lengthens(tmp_path, hdf5):
+    command = [H5SHIM, "run", "--record", "run.mcap", "--", *serial("follow", hdf5=hdf5)]
+    with h5py.File(tmp_path / "live.h5", "w", libver=("v110", "v110")) as file:
+        dataset = file.create_dataset("x", (0,), "f8", maxshape=(None,))
+        file.swmr_mode = True
+        with started(*command, cwd=tmp_path) as reader:
+            for length in range(1, 4):
+                dataset.resize((length,))
+                dataset.flush()
+                print(file=reader.stdin, flush=True)
+                assert reader.stdout.readline() == "read\n"
+            reader.communicate()
+    assert [one.bytes for one in named_calls(tmp_path / "run.mcap") if one.name == "H5Dread"] == [8, 16, 24]
+
+
 def test_ranks_are_told_apart(tmp_path):
     path = record(tmp_path, ranks("collective", 3))
     processes = docs.table(path, "processes")

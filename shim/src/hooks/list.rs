@@ -41,6 +41,7 @@ hooks! {
         => then |c| track::nameless(c, at, Some(token as u64));
     H5Olink(object: Id, at: Id, name: Text, lcpl: Id, lapl: Id) -> Int, Other, ALWAYS
         => then |c| track::linked(c, object, at, name);
+    H5Orefresh(object: Id) -> Int, Other, SPACES => then |c| space::resized(c, object, Numbers(0));
     H5Oclose(object: Id) -> Int, Close, ALWAYS => then |c| track::closed(c, object);
     H5Lcreate_hard(object: Id, from: Text, at: Id, name: Text, lcpl: Id, lapl: Id) -> Int, Other, ALWAYS
         => then |c| if from.bytes() == b"." { track::linked(c, object, at, name) };
@@ -168,6 +169,8 @@ hooks! {
         => then |c| track::opened(c, at, name);
     H5Oopen_by_idx_async(source: Text, function: Text, line: Int, at: Id, group: Text, index: Int, order: Int, n: Size, lapl: Id, events: Id) -> Id, Open, ALWAYS
         => then |c| track::opened_nth(c, at, group, (index, order, n), lapl);
+    H5Orefresh_async(source: Text, function: Text, line: Int, object: Id, events: Id) -> Int, Other, SPACES
+        => then |c| space::resized(c, object, Numbers(0));
     H5Oclose_async(source: Text, function: Text, line: Int, object: Id, events: Id) -> Int, Close, ALWAYS
         => then |c| track::closed(c, object);
     H5Lcreate_hard_async(source: Text, function: Text, line: Int, object: Id, from: Text, at: Id, name: Text, lcpl: Id, lapl: Id, events: Id) -> Int, Other, ALWAYS

@@ -98,6 +98,19 @@ static void predefined(hid_t file) {
     }
 }
 
+/* Reads all of a dataset that another process lengthens, after each way to refresh it. */
+static void follow(void) {
+#if H5_VERSION_GE(1, 10, 0)
+    hid_t file = H5Fopen("live.h5", H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, H5P_DEFAULT), dataset = H5Dopen2(file, "x", H5P_DEFAULT);
+    for (int n = 0; getchar() == '\n'; n++) {
+        (n % 2 ? H5Orefresh : H5Drefresh)(dataset);
+        read_all(&dataset);
+        puts("read");
+        fflush(stdout);
+    }
+#endif
+}
+
 int main(int argc, char **argv) {
     const char *mode = argv[1];
     long count = argc > 2 ? atol(argv[2]) : 0;
@@ -108,6 +121,7 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "tour")) tour(file);
     if (!strcmp(mode, "attributes")) attributes(file);
     if (!strcmp(mode, "predefined")) predefined(file);
+    if (!strcmp(mode, "follow")) follow();
     if (!strcmp(mode, "rows")) write_slabs(create(file, "x", H5T_NATIVE_DOUBLE, 32, ROW, NULL), count, 1, 32, ROW);
     if (!strcmp(mode, "slabs")) write_slabs(create(file, "x", H5T_NATIVE_DOUBLE, 128, ROW, NULL), count, 64, 128, ROW);
     if (!strcmp(mode, "narrowed")) write_slabs(create(file, "x", H5T_NATIVE_FLOAT, 128, ROW, NULL), count, 64, 128, ROW);
