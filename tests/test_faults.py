@@ -133,8 +133,8 @@ def test_garbage_and_shrinking_from_a_peer(tmp_path, rounds):
         feed = tap.env["H5SHIM_FEED"]
         for rng in map(random.Random, range(rounds(20))):
             greet(feed, rng.randbytes(rng.randint(0, 99))).close()
-            greet(feed, b"h5\1c" + rng.randint(0, 40).to_bytes(8, "little") + rng.randbytes(40)).close()
-            with greet(feed, b"h5\1w") as peer:
+            greet(feed, b"h5\2c" + rng.randint(0, 40).to_bytes(8, "little") + rng.randbytes(40)).close()
+            with greet(feed, b"h5\2w") as peer:
                 _, (_, ring, _) = shared = socket.recv_fds(peer, 4, 3)[:2]
             for memory in shared[1]:
                 assert fcntl.fcntl(memory, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
@@ -145,6 +145,8 @@ def test_garbage_and_shrinking_from_a_peer(tmp_path, rounds):
                 bytes_[4096:8192] = header + rng.randbytes(4080)
                 bytes_[:8] = rng.choice([16, 160, 4096, 2**63]).to_bytes(8, "little")
             list(map(os.close, shared[1]))
+        with greet(feed, b"h5\1w") as of_another_release:
+            assert socket.recv_fds(of_another_release, 4, 3)[:2] == (bytes(4), [])
         call(build("cube.c"), cwd=tmp_path, env=tap.env)
     assert tap.paths() == ["/cube"] and f"dropped {rounds(20)} writers that sent garbage" in tap.summary
 

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from builds import V1_8, V1_10, V2, build, each
 from harness import H5SHIM, SHIM, call, lines, new_feed, script, started, until
+from recordings import docs, named_calls, record
 from tapping import captured, tapped
 
 
@@ -40,6 +41,31 @@ def test_writes_from_atexit_and_thread_destructors(tmp_path, hdf5):
     tap = captured(tmp_path, [build("life.c", hdf5), "late"], env=env)
     assert tap.paths() == ["/early", "/in_thread", "/at_thread_end", "/at_exit"]
     assert (tmp_path / "log").read_text().count("H5Dwrite(") == 4
+
+
+def recorded_writes(folder, scenario, hdf5=V1_10, *options):
+    """Each write's dataset, and whether its process's first thread made it."""
+    path = record(folder, [build("life.c", hdf5), scenario], *options)
+    pids = {number: row["pid"] for number, row in docs.table(path, "processes").items()}
+    return [(one.path, one.thread == pids[one.process]) for one in named_calls(path) if one.name == "H5Dwrite"]
+
+
+@each([V1_8, V1_10, V2])
+def test_recording_across_forks(tmp_path, hdf5):
+    expected = {("/large", False): 40} | {(f"/c{n}", True): 1 for n in range(1, 40, 2)}
+    assert Counter(recorded_writes(tmp_path, "forks", hdf5)) == expected
+
+
+@each([V1_8, V1_10, V2])
+def test_recording_from_atexit_and_thread_destructors(tmp_path, hdf5):
+    expected = [("/early", True), ("/in_thread", False), ("/at_thread_end", False), ("/at_exit", True)]
+    assert recorded_writes(tmp_path, "late", hdf5) == expected
+
+
+@pytest.mark.parametrize("options", [[], ["--record-data"]])
+def test_recording_threads_that_write_at_once(tmp_path, options):
+    expected = {(f"/{letter}{n}", False): 1 for letter in "abcd" for n in range(3000)}
+    assert Counter(recorded_writes(tmp_path, "crowd", V1_10, *options)) == expected
 
 
 def test_the_program_closes_every_descriptor(tmp_path):

@@ -45,6 +45,28 @@ static void forks(void) {
     pthread_join(thread, NULL);
 }
 
+static void *keep_creating(void *letter) {
+    char name[20];
+    sprintf(name, "%s.h5", (char *)letter);
+    hid_t file = new_file(name);
+    for (int n = 0; n < 3000; n++) sprintf(name, "%s%d", (char *)letter, n), write_cube(file, name, 1);
+    OK(H5Fclose(file));
+    return NULL;
+}
+
+/* Needs a thread-safe HDF5. Threads meet at the shim's locks, while children are forked that use no HDF5. */
+static void crowd(void) {
+    pthread_t threads[4];
+    H5open();
+    for (int n = 0; n < 4; n++) pthread_create(threads + n, NULL, keep_creating, (char *[]){"a", "b", "c", "d"}[n]);
+    for (int n = 0, status; n < 40; n++) {
+        pid_t child = fork();
+        if (child == 0) _exit(0);
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+    }
+    for (int n = 0; n < 4; n++) pthread_join(threads[n], NULL);
+}
+
 static void five(void) {
     for (int n = 0; n < 5; n++) numbered('x', n);
 }
@@ -100,6 +122,7 @@ static void blocks_signals(void) {
 
 int main(int argc, char **argv) {
     SCENARIO(forks);
+    SCENARIO(crowd);
     SCENARIO(quits);
     SCENARIO(killed);
     SCENARIO(replaced);
