@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 import pytest
 from builds import SERIAL, V1_10, build, each, random_commands
-from harness import H5SHIM, PROGRAMS, SHIM, call, lines, new_feed, script, started, until
+from harness import H5SHIM, PROGRAMS, SHIM, call, lines, new_feed, run_stats, script, started, until
 from recordings import SAMPLE, VERSION_1, chunks, docs, named_calls, ranks, record, report, rewrite, serial
 
 
@@ -105,6 +105,20 @@ def test_the_bytes_of_a_dataset_that_another_process_lengthens(tmp_path, hdf5):
                 assert reader.stdout.readline() == "read\n"
             reader.communicate()
     assert [one.bytes for one in named_calls(tmp_path / "run.mcap") if one.name == "H5Dread"] == [8, 16, 24]
+
+
+def test_a_selection_that_hdf5_contradicts_itself_about_is_counted_and_makes_no_frame(tmp_path):
+    source = """
+with h5py.File("a.h5", "w") as f:
+    cells = h5py.h5s.create_simple((8,))
+    cells.select_hyperslab((0,), (1,), (2,), (1,))
+    cells.select_hyperslab((0,), (2,), (2,), (1,), op=h5py.h5s.SELECT_OR)
+    assert cells.get_select_npoints() == 2 and cells.get_regular_hyperslab()[1:] == ((2,), (1,), (1,))
+    f.create_dataset("x", (8,), "f8").id.write(cells, cells, np.ones(8))
+"""
+    frames, done = run_stats(tmp_path, script(source), "--record", "run.mcap")
+    assert frames == [] and "its selection could not be read" in done.stderr
+    assert [one.bytes for one in named_calls(tmp_path / "run.mcap") if one.name == "H5Dwrite"] == [16]
 
 
 def test_ranks_are_told_apart(tmp_path):

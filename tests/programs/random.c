@@ -91,6 +91,18 @@ static int is_inside(int d, hid_t space) {
     return is_valid;
 }
 
+/* HDF5 gets the pattern of some overlapping hyperslabs wrong, and may then write other cells or never return. */
+static int is_consistent(hid_t space) {
+#if SINCE(1, 10)
+    hsize_t start[4], stride[4], count[4], block[4], cells = 1;
+    if (H5Sget_select_type(space) != H5S_SEL_HYPERSLABS || H5Sis_regular_hyperslab(space) <= 0) return 1;
+    H5Sget_regular_hyperslab(space, start, stride, count, block);
+    for (int a = 0; a < H5Sget_simple_extent_ndims(space); a++) cells *= count[a] * block[a];
+    return cells == H5Sget_select_npoints(space);
+#endif
+    return 1;
+}
+
 static void print_facts(int d, hid_t type, hid_t space) {
     hsize_t first[4] = {0}, last[4] = {0}, count = H5Sget_select_npoints(space);
     hid_t stored = H5Dget_type(sets[d].id);
@@ -111,7 +123,7 @@ static void write_some(int d, hid_t in_file) {
     H5Sclose(whole);
     /* HDF5 1.8 crashes on a hyperslab that has become empty. */
     if (!count && !SINCE(1, 10)) H5Sselect_none(in_file);
-    if (in_file != H5S_ALL && count && !is_inside(d, in_file)) return;
+    if (in_file != H5S_ALL && count && !(is_inside(d, in_file) && is_consistent(in_file))) return;
     for (int n = 0; n < cells; n++) buffer[n] = 1 + below(120);
     H5Tconvert(H5T_NATIVE_DOUBLE, type, cells, buffer, NULL, DEFAULT);
     OK(H5Dwrite(sets[d].id, type, count ? memory_for(in_file, count) : in_file, in_file, DEFAULT, buffer));

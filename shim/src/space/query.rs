@@ -1,6 +1,6 @@
 //! Asks HDF5 what a dataspace selects.
 
-use super::{Cells, Detail, List, Regular, Space, extents};
+use super::{Cells, Detail, List, Outline, Regular, Space, extents};
 use crate::api::{Id, Library};
 use h5shim_feed::Region;
 use h5shim_feed::call::selection;
@@ -16,7 +16,8 @@ const HYPERSLABS: i64 = 2;
 pub fn ask(library: &Library, id: Id, detail: Detail) -> Option<(Space, bool)> {
     let (extent, _) = extents(library, id)?;
     let kind = library.H5Sget_select_type(id);
-    if kind == NONE || library.H5Sget_select_npoints(id) == 0 {
+    let selected = library.H5Sget_select_npoints(id) as u64;
+    if kind == NONE || selected == 0 {
         return Some((Space { extent, cells: Cells::None }, false));
     }
     if kind != POINTS && kind != HYPERSLABS {
@@ -35,13 +36,19 @@ pub fn ask(library: &Library, id: Id, detail: Detail) -> Option<(Space, bool)> {
         let axes: Regular = (0..rank)
             .map(|a| Stripes { start: first[a], stride: stride[a], count: count[a], block: block[a] })
             .collect();
-        return Some((Space { extent, cells: Cells::Regular(axes) }, start[..rank] == first[..rank]));
+        if Outline::of_stripes(&axes).count == selected {
+            return Some((Space { extent, cells: Cells::Regular(axes) }, start[..rank] == first[..rank]));
+        }
+        // HDF5 gets the pattern of some overlapping hyperslabs wrong, and there is no telling which cells it then writes.
+        let list = List { runs: Vec::new(), count: selected, bounds, kind: selection::IRREGULAR };
+        return matches!(detail, Detail::Outline)
+            .then(|| (Space { extent, cells: Cells::Listed(Arc::new(list)) }, false));
     }
-    if kind == HYPERSLABS && library.H5Sget_select_npoints(id) as u64 == bounds.cells() {
+    if kind == HYPERSLABS && selected == bounds.cells() {
         return Some((Space::of_box(extent, &bounds), false));
     }
     let kind = if kind == POINTS { selection::POINTS } else { selection::IRREGULAR };
-    let mut list = List { runs: Vec::new(), count: library.H5Sget_select_npoints(id) as u64, bounds, kind };
+    let mut list = List { runs: Vec::new(), count: selected, bounds, kind };
     if matches!(detail, Detail::Cells) {
         fetch_runs(library, id, &extent, &mut list)?;
     }
