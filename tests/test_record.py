@@ -108,15 +108,7 @@ def test_the_bytes_of_a_dataset_that_another_process_lengthens(tmp_path, hdf5):
 
 
 def test_a_selection_that_hdf5_contradicts_itself_about_is_counted_and_makes_no_frame(tmp_path):
-    source = """
-with h5py.File("a.h5", "w") as f:
-    cells = h5py.h5s.create_simple((8,))
-    cells.select_hyperslab((0,), (1,), (2,), (1,))
-    cells.select_hyperslab((0,), (2,), (2,), (1,), op=h5py.h5s.SELECT_OR)
-    assert cells.get_select_npoints() == 2 and cells.get_regular_hyperslab()[1:] == ((2,), (1,), (1,))
-    f.create_dataset("x", (8,), "f8").id.write(cells, cells, np.ones(8))
-"""
-    frames, done = run_stats(tmp_path, script(source), "--record", "run.mcap")
+    frames, done = run_stats(tmp_path, serial("overlapping"), "--record", "run.mcap")
     assert frames == [] and "its selection could not be read" in done.stderr
     assert [one.bytes for one in named_calls(tmp_path / "run.mcap") if one.name == "H5Dwrite"] == [16]
 

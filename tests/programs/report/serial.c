@@ -111,6 +111,15 @@ static void follow(void) {
 #endif
 }
 
+/* HDF5 counts two cells here, but gives a pattern of one. */
+static void overlapping(hid_t file) {
+    hid_t dataset = create(file, "x", H5T_NATIVE_DOUBLE, 1, 8, NULL), space = H5Dget_space(dataset);
+    hsize_t start[] = {0, 0}, stride[] = {1, 2};
+    H5Sselect_hyperslab(space, H5S_SELECT_SET, start, stride, (hsize_t[]){1, 1}, NULL);
+    H5Sselect_hyperslab(space, H5S_SELECT_OR, start, stride, (hsize_t[]){1, 2}, NULL);
+    H5Dwrite(dataset, H5T_NATIVE_DOUBLE, space, space, H5P_DEFAULT, values);
+}
+
 int main(int argc, char **argv) {
     const char *mode = argv[1];
     long count = argc > 2 ? atol(argv[2]) : 0;
@@ -122,6 +131,7 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "attributes")) attributes(file);
     if (!strcmp(mode, "predefined")) predefined(file);
     if (!strcmp(mode, "follow")) follow();
+    if (!strcmp(mode, "overlapping")) overlapping(file);
     if (!strcmp(mode, "rows")) write_slabs(create(file, "x", H5T_NATIVE_DOUBLE, 32, ROW, NULL), count, 1, 32, ROW);
     if (!strcmp(mode, "slabs")) write_slabs(create(file, "x", H5T_NATIVE_DOUBLE, 128, ROW, NULL), count, 64, 128, ROW);
     if (!strcmp(mode, "narrowed")) write_slabs(create(file, "x", H5T_NATIVE_FLOAT, 128, ROW, NULL), count, 64, 128, ROW);
