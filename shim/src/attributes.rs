@@ -34,6 +34,10 @@ fn cells(library: &Library, space: Id) -> Option<u64> {
     library.H5Sget_simple_extent_npoints(space).try_into().ok()
 }
 
+fn size_of_cells(library: &Library, cells: u64, datatype: Id) -> Option<u64> {
+    cells.checked_mul(library.H5Tget_size(datatype).try_into().ok()?)
+}
+
 /// The bytes of an attribute in a type. Asking for its dataspace makes a copy, which costs a tenth of creating it.
 pub fn size(library: &Library, attribute: Id, datatype: Id) -> Option<u64> {
     // A close goes unseen while nobody listens, so where ids come again the handle may be another attribute's.
@@ -43,7 +47,7 @@ pub fn size(library: &Library, attribute: Id, datatype: Id) -> Option<u64> {
         with_handle(library, attribute, |handle| handle.cells = cells);
         cells
     })?;
-    cells.checked_mul(library.H5Tget_size(datatype).try_into().ok()?)
+    size_of_cells(library, cells, datatype)
 }
 
 /// After `H5Awrite` and `H5Aread`.
@@ -174,7 +178,7 @@ impl Owner<'_> {
                 library.own(library.H5Aopen_by_name(self.at, (&path).into(), name.into(), DEFAULT, DEFAULT))?;
             let (datatype, space) =
                 (library.own(library.H5Aget_type(attribute.1))?, library.own(library.H5Aget_space(attribute.1))?);
-            let len = cells(library, space.1)?.checked_mul(library.H5Tget_size(datatype.1).try_into().ok()?)?;
+            let len = size_of_cells(library, cells(library, space.1)?, datatype.1)?;
             let mut bytes = vec![0; worth_reading(len)?];
             // SAFETY: the buffer holds the attribute in its own type, and what HDF5 allocates for it is given back once.
             unsafe {

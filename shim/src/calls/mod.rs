@@ -47,7 +47,7 @@ pub fn observe(c: &Context) {
 
 #[inline(never)]
 fn send_about(library: &Library, id: Id, call: &Call) {
-    stream::send_call(&Call { object: names::of(library, id).send(library, id), ..*call });
+    stream::send_call(&Call { object: names::object(library, id), ..*call });
 }
 
 /// Reports a read or write of datasets. `diverted` is its only write's.
@@ -79,7 +79,7 @@ fn report_transfer(c: &Context, transfer: Option<&Transfer>, dxpl: Id, diverted:
     }
     match transfer {
         Some(transfer) if c.result >= 0 => measure::measure(c.library, transfer, dxpl, &mut call),
-        Some(transfer) => call.object = names::of(c.library, transfer.dataset).send(c.library, transfer.dataset),
+        Some(transfer) => call.object = names::object(c.library, transfer.dataset),
         None => {}
     }
     call.flags |= if diverted { flags::DIVERTED } else { 0 };

@@ -20,6 +20,12 @@ pub fn of(library: &Library, id: Id) -> Naming {
     with_handle(library, id, |handle| Naming::of(handle)).unwrap_or_default()
 }
 
+/// The id by which the hub knows a handle's object, once it has the name.
+#[inline]
+pub fn object(library: &Library, id: Id) -> u64 {
+    of(library, id).send(library, id)
+}
+
 impl Naming {
     #[inline(always)]
     pub fn of(handle: &Handle) -> Naming {

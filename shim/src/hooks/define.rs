@@ -19,7 +19,6 @@ macro_rules! hooks {
             action: Action::$action,
             parameters: &[$((stringify!($argument), Kind::$kind)),*],
             returns: Kind::$returns,
-            ids: first_ids(&[$(Kind::$kind),*]),
             when: $(mode::$when)|+,
             addresses: $name::address,
         }),*];

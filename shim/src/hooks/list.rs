@@ -1,6 +1,6 @@
 //! Every hooked function. `tests/test_library.py` checks the signatures against the headers of each HDF5.
 
-use super::{CHAINED, Context, Hook, Kind, Numbers, Text, Word, first_ids, is_idle};
+use super::{CHAINED, Context, Hook, Kind, Numbers, Text, Word, is_idle};
 use crate::api::{COPIES, LIBRARIES};
 use crate::capture::{self, Chunk, Transfers};
 use crate::{attributes, loader, mode, space, track};

@@ -68,23 +68,10 @@ pub struct Hook {
     pub action: Action,
     pub parameters: &'static [(&'static str, Kind)],
     pub returns: Kind,
-    /// Where the first two ids are among the parameters.
-    ids: [Option<usize>; 2],
     /// The bits of [`mode`] under which it has work to do.
     when: u32,
     /// The address of each thunk, and last that of the export.
     addresses: fn(usize) -> usize,
-}
-
-const fn first_ids(kinds: &[Kind]) -> [Option<usize>; 2] {
-    let (mut ids, mut at) = ([None; 2], kinds.len());
-    while at > 0 {
-        at -= 1;
-        if matches!(kinds[at], Kind::Id) {
-            ids = [Some(at), ids[0]];
-        }
-    }
-    ids
 }
 
 impl Hook {
@@ -202,10 +189,11 @@ impl<'a> Context<'a> {
         work(&mut { *self })
     }
 
-    /// The first or second of the arguments that are ids, or 0.
+    /// The `n`th of the arguments that are ids, or 0.
     #[inline(always)]
     pub fn nth_id(&self, n: usize) -> Id {
-        self.hook.ids[n].map_or(0, |at| self.library.id(self.arguments[at]))
+        let mut ids = self.hook.parameters.iter().zip(self.arguments).filter(|(parameter, _)| parameter.1 == Kind::Id);
+        ids.nth(n).map_or(0, |(_, &word)| self.library.id(word))
     }
 }
 
